@@ -1,0 +1,232 @@
+//! What one line of the log says. Field names are a promise to every SIEM rule written against them.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::hash::{BuildHasher, RandomState};
+use std::net::IpAddr;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, LazyLock};
+
+use percent_encoding::{CONTROLS, utf8_percent_encode};
+use serde::{Serialize, Serializer};
+
+use crate::policy::{Ask, Citation, Host, Mode, Reason, Refusal};
+
+const MAX_LOGGED_PATH: usize = 1024;
+
+#[derive(Clone, Copy, Serialize)]
+pub struct Event<'a> {
+    pub event: Kind,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub id: Option<Id>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub verdict: Option<Verdict>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<Reason>,
+    #[serde(flatten)]
+    pub actor: Option<&'a Actor>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub profile: Option<&'a str>,
+    #[serde(flatten)]
+    pub subject: Subject<'a>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mode: Option<Mode>,
+    #[serde(flatten)]
+    pub citation: Option<&'a Citation>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub policy: Option<&'a str>,
+    #[serde(flatten)]
+    pub outcome: Option<&'a Outcome>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub count: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub exit_code: Option<u8>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub detail: Option<&'a str>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Kind {
+    Connect,
+    Request,
+    Dns,
+    Done,
+    RunStart,
+    RunEnd,
+    Policy,
+    Admin,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Verdict {
+    Allow,
+    Deny,
+    Error,
+}
+
+/// Shared by the events of one exchange, and quoted in its refusal.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Id(u64);
+
+/// Who asked.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
+pub struct Actor {
+    pub agent: Arc<str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub run: Option<Id>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub session: Option<Arc<str>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub client: Option<IpAddr>,
+}
+
+/// What was asked for.
+#[derive(Clone, Copy, Default, Serialize)]
+pub struct Subject<'a> {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub host: Option<&'a Host>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub port: Option<u16>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub method: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none", serialize_with = "bounded_ascii")]
+    pub path: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub qtype: Option<&'a str>,
+}
+
+/// What a `done` event adds.
+#[derive(Default, Serialize)]
+pub struct Outcome {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub status: Option<u16>,
+    pub bytes_out: u64,
+    pub bytes_in: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub body_sha256: Option<String>,
+    pub ms: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub address: Option<IpAddr>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub stripped: Vec<String>,
+}
+
+impl<'a> Event<'a> {
+    pub fn new(event: Kind) -> Self {
+        Self {
+            event,
+            id: None,
+            verdict: None,
+            reason: None,
+            actor: None,
+            profile: None,
+            subject: Subject::default(),
+            mode: None,
+            citation: None,
+            policy: None,
+            outcome: None,
+            count: None,
+            exit_code: None,
+            detail: None,
+        }
+    }
+
+    pub fn refused(self, refusal: &'a Refusal) -> Self {
+        Self {
+            verdict: Some(if refusal.reason.is_failure() { Verdict::Error } else { Verdict::Deny }),
+            reason: Some(refusal.reason),
+            citation: refusal.by.as_deref().or(self.citation),
+            detail: Some(&refusal.detail),
+            ..self
+        }
+    }
+}
+
+impl<'a> From<&'a Ask> for Subject<'a> {
+    fn from(ask: &'a Ask) -> Self {
+        Self {
+            host: Some(ask.host()),
+            port: ask.destination().map(|destination| destination.port),
+            method: ask.request().map(|request| request.method.as_str()),
+            path: ask.request().map(|request| request.path.as_str()),
+            qtype: if let Ask::Lookup(_, qtype) = ask { Some(qtype) } else { None },
+        }
+    }
+}
+
+impl From<&Ask> for Kind {
+    fn from(ask: &Ask) -> Self {
+        match ask {
+            Ask::Lookup(..) => Self::Dns,
+            Ask::Connect(_) => Self::Connect,
+            Ask::Request(_) => Self::Request,
+        }
+    }
+}
+
+impl Kind {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Connect => "connect",
+            Self::Request => "request",
+            Self::Dns => "dns",
+            Self::Done => "done",
+            Self::RunStart => "run_start",
+            Self::RunEnd => "run_end",
+            Self::Policy => "policy",
+            Self::Admin => "admin",
+        }
+    }
+}
+
+impl Verdict {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Allow => "allow",
+            Self::Deny => "deny",
+            Self::Error => "error",
+        }
+    }
+}
+
+impl Id {
+    /// A keyed hash of a counter: cheap, yet it tells an agent nothing about the others' traffic.
+    pub fn fresh() -> Self {
+        static KEY: LazyLock<RandomState> = LazyLock::new(RandomState::new);
+        static COUNTER: AtomicU64 = AtomicU64::new(0);
+        Self(KEY.hash_one(COUNTER.fetch_add(1, Ordering::Relaxed)))
+    }
+}
+
+impl fmt::Display for Id {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{:016x}", self.0)
+    }
+}
+
+impl Serialize for Id {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+impl Serialize for Kind {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(self.as_str())
+    }
+}
+
+impl Serialize for Verdict {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(self.as_str())
+    }
+}
+
+/// A path may hold any UTF-8, line separators and bidirectional controls included.
+fn bounded_ascii<S: Serializer>(path: &Option<&str>, serializer: S) -> Result<S::Ok, S::Error> {
+    let path = Cow::from(utf8_percent_encode(path.unwrap_or_default(), CONTROLS));
+    if path.len() > MAX_LOGGED_PATH {
+        return serializer.collect_str(&format_args!("{}...", &path[..MAX_LOGGED_PATH]));
+    }
+    serializer.serialize_str(&path)
+}

@@ -1,0 +1,151 @@
+//! The log's slow work, on a thread of its own: fsync, checkpoints, rotation and retention.
+
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::sync::Arc;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant, SystemTime};
+
+use super::chain::Checkpoint;
+use super::log::{Stream, Writer};
+use super::{Settings, retention};
+use crate::os::{self, At, FileError};
+
+const TICK: Duration = Duration::from_millis(500);
+const CHECKPOINT_EVERY: Duration = Duration::from_secs(5);
+const MAX_SEGMENT_SIZE: u64 = 64 << 20;
+const MAX_SEGMENT_AGE: Duration = Duration::from_hours(24);
+const MAX_RETENTION_PAUSE: Duration = Duration::from_mins(10);
+/// Retention removes whole segments, so each is a small part of what is kept.
+const SEGMENTS_KEPT: u32 = 8;
+
+pub struct Keeper {
+    stop: mpsc::Sender<()>,
+    thread: JoinHandle<()>,
+}
+
+impl Keeper {
+    pub fn start(stream: Arc<Stream>, settings: Settings) -> io::Result<Self> {
+        let (stop, stopped) = mpsc::channel();
+        let thread = thread::Builder::new().name("audit".into()).spawn(move || {
+            let now = Instant::now();
+            let mut upkeep = Upkeep {
+                stream,
+                settings,
+                segment: 1,
+                begun: now,
+                signed: now,
+                retained: now,
+                synced_size: 0,
+            };
+            upkeep.retain();
+            while stopped.recv_timeout(TICK) == Err(RecvTimeoutError::Timeout) {
+                upkeep.tick();
+            }
+        })?;
+        Ok(Self { stop, thread })
+    }
+
+    pub fn stop(self) {
+        drop(self.stop);
+        let _ = self.thread.join();
+    }
+}
+
+struct Upkeep {
+    stream: Arc<Stream>,
+    settings: Settings,
+    segment: u32,
+    begun: Instant,
+    signed: Instant,
+    retained: Instant,
+    synced_size: u64,
+}
+
+impl Upkeep {
+    fn tick(&mut self) {
+        let stream = self.stream.clone();
+        let file = {
+            let mut writer = stream.writer.lock();
+            if self.signed.elapsed() >= CHECKPOINT_EVERY && writer.check().is_ok() {
+                self.sign(&mut writer);
+            }
+            let _ = writer.flush();
+            writer.file.clone()
+        };
+        let synced = file.metadata().and_then(|metadata| {
+            if metadata.nlink() == 0 {
+                return Err(io::Error::other("its file was deleted"));
+            }
+            if std::mem::replace(&mut self.synced_size, metadata.len()) != metadata.len() {
+                file.sync_data()?;
+            }
+            Ok(())
+        });
+
+        let mut writer = stream.writer.lock();
+        if let (Err(error), None) = (synced, &writer.file_fault) {
+            tracing::error!("the audit log needs a new file: {error}");
+            writer.file_fault = Some(error.to_string());
+        }
+        let rotated =
+            (writer.file_fault.is_some() || self.is_segment_full()).then(|| self.rotate(&mut writer));
+        let dropped = if writer.check().is_ok() { std::mem::take(&mut writer.dropped) } else { 0 };
+        drop(writer);
+
+        if let Some(Ok(())) = rotated {
+            let _ = file.sync_data();
+        }
+        if dropped > 0 {
+            stream.note_upkeep(&format!("{dropped} events were lost while the log could not be written"));
+        }
+        if matches!(rotated, Some(Ok(())))
+            || self.retained.elapsed() >= self.max_age().min(MAX_RETENTION_PAUSE)
+        {
+            self.retain();
+        }
+    }
+
+    fn max_age(&self) -> Duration {
+        MAX_SEGMENT_AGE.min(self.settings.retain / SEGMENTS_KEPT)
+    }
+
+    fn is_segment_full(&self) -> bool {
+        let max_size = MAX_SEGMENT_SIZE.min(self.settings.max_size / u64::from(SEGMENTS_KEPT));
+        self.synced_size >= max_size || (self.synced_size > 0 && self.begun.elapsed() >= self.max_age())
+    }
+
+    fn sign(&mut self, writer: &mut Writer) {
+        if writer.chain.has_unsigned() {
+            writer.chain.append_checkpoint(&mut writer.backlog, &self.stream.key, Checkpoint::Periodic, &[]);
+            self.signed = Instant::now();
+        }
+    }
+
+    fn rotate(&mut self, writer: &mut Writer) -> Result<(), FileError> {
+        let Stream { name, folder, .. } = &*self.stream.clone();
+        self.sign(writer);
+        writer.flush().at("write to", folder.path())?;
+        if writer.file_fault.is_some() {
+            os::create_private_dir(folder.path())?;
+            writer.claim = folder.claim(name)?;
+        }
+        writer.file = Arc::new(folder.create_segment(name, self.segment + 1)?);
+        writer.file_fault = None;
+        (self.segment, self.begun, self.synced_size) = (self.segment + 1, Instant::now(), 0);
+        Ok(())
+    }
+
+    fn retain(&mut self) {
+        self.retained = Instant::now();
+        let Stream { folder, key, .. } = &*self.stream;
+        let removed = retention::apply(folder, &self.settings, key, SystemTime::now());
+        match removed.and_then(|names| folder.sync().map(|()| names)).as_deref() {
+            Ok([]) => {}
+            Ok([name]) => self.stream.note_upkeep(&format!("retention removed {name}")),
+            Ok([first, .., last]) => self.stream.note_upkeep(&format!("retention removed {first} to {last}")),
+            Err(error) => tracing::warn!("audit log retention: {error}"),
+        }
+    }
+}

@@ -1,0 +1,36 @@
+//! The audit log: events, the hash chain that links them, and its files. docs/audit-log.md has the format.
+
+mod chain;
+mod event;
+mod keeper;
+mod key;
+mod log;
+mod read;
+mod recovery;
+mod retention;
+mod segment;
+#[cfg(test)]
+mod tests;
+mod verify;
+
+use std::time::Duration;
+
+pub use chain::Link;
+pub use event::{Actor, Event, Id, Kind, Outcome, Subject, Verdict};
+pub use key::VerifyingKey;
+pub use log::{Log, Observer};
+pub use read::{Reader, Record};
+pub use verify::{End, Report, verify};
+
+/// `[audit]` in egressd.toml.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Settings {
+    pub retain: Duration,
+    pub max_size: u64,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self { retain: Duration::from_hours(400 * 24), max_size: 10 << 30 }
+    }
+}

@@ -1,0 +1,122 @@
+//! Removes the oldest segments, and signs for it, so that `verify` can tell retention from tampering.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::path::PathBuf;
+use std::time::SystemTime;
+
+use serde::{Deserialize, Serialize};
+
+use super::chain::to_json;
+use super::key::{SigningKey, VerifyingKey};
+use super::segment::{self, Folder, Tail};
+use super::{Link, Settings};
+use crate::os::{self, At, FileError};
+
+/// The content of `audit/retention.json`.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Removed {
+    /// The newest stream that is gone altogether.
+    pub streams_through: String,
+    /// The last removed line of each stream that is gone in part.
+    pub lines_through: BTreeMap<String, Link>,
+}
+
+/// Returns the names of the files that it removed.
+pub fn apply(
+    folder: &Folder,
+    settings: &Settings,
+    key: &SigningKey,
+    now: SystemTime,
+) -> Result<Vec<String>, FileError> {
+    let lock = File::open(folder.path()).at("read", folder.path())?;
+    if lock.try_lock().is_err() {
+        // Another process is at it, or the log is being verified.
+        return Ok(Vec::new());
+    }
+    let doomed = select(folder, settings, now)?;
+    if doomed.is_empty() {
+        return Ok(Vec::new());
+    }
+    // A forged record is not carried forward: what it excused stays missing.
+    let mut removed = Removed::load(folder, &key.verifying_key()).unwrap_or_default();
+    for Segment { stream, path, is_last, .. } in &doomed {
+        if *is_last {
+            removed.lines_through.remove(stream);
+            removed.streams_through = removed.streams_through.max(stream.clone());
+        } else if let Some(link) = Tail::of(path)?.last {
+            removed.lines_through.insert(stream.clone(), link);
+        }
+    }
+    let signed = Signed { signature: key.sign(&to_json(&removed)), removed };
+    os::replace_file(&record_path(folder), &to_json(&signed), 0o640)?;
+    for Segment { path, .. } in &doomed {
+        segment::remove(path)?;
+        segment::remove(&path.with_extension("torn"))?;
+    }
+    Ok(doomed.iter().filter_map(|segment| Some(segment.path.file_name()?.to_str()?.into())).collect())
+}
+
+impl Removed {
+    pub fn load(folder: &Folder, key: &VerifyingKey) -> Result<Self, FileError> {
+        let path = record_path(folder);
+        match fs::read(&path).at("read", &path) {
+            Err(error) if error.is_not_found() => Ok(Self::default()),
+            json => serde_json::from_slice::<Signed>(&json?)
+                .ok()
+                .filter(|signed| key.verifies(&to_json(&signed.removed), &signed.signature))
+                .map(|signed| signed.removed)
+                .ok_or_else(|| FileError::invalid(&path, "it was edited, or signed with another key")),
+        }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+struct Signed {
+    removed: Removed,
+    signature: String,
+}
+
+struct Segment {
+    stream: String,
+    path: PathBuf,
+    is_last: bool,
+    modified: SystemTime,
+    size: u64,
+}
+
+fn record_path(folder: &Folder) -> PathBuf {
+    folder.path().join("retention.json")
+}
+
+fn select(folder: &Folder, settings: &Settings, now: SystemTime) -> Result<Vec<Segment>, FileError> {
+    let listing = folder.list()?;
+    let (mut total, mut segments) = (0, Vec::new());
+    for (stream, paths) in &listing.streams {
+        // Never earlier than the segment before, so that a stream only ever loses its beginning.
+        let mut modified = SystemTime::UNIX_EPOCH;
+        for path in paths {
+            let metadata = fs::metadata(path).at("read", path)?;
+            modified = modified.max(metadata.modified().at("read", path)?);
+            let (size, is_last) = (metadata.len(), Some(path) == paths.last());
+            total += size;
+            if !(is_last && listing.claimed.contains(stream)) {
+                segments.push(Segment {
+                    stream: stream.clone(),
+                    path: path.clone(),
+                    is_last,
+                    modified,
+                    size,
+                });
+            }
+        }
+    }
+    segments.sort_by_key(|segment| segment.modified);
+    let is_due = |segment: &Segment| {
+        let is_due = total > settings.max_size
+            || now.duration_since(segment.modified).is_ok_and(|age| age > settings.retain);
+        total -= segment.size;
+        is_due
+    };
+    Ok(segments.into_iter().take_while(is_due).collect())
+}

@@ -1,0 +1,77 @@
+//! `egressd log verify`
+
+use std::path::{Path, PathBuf};
+
+use super::output::{counted, inert, print, print_json, say};
+use super::{Outcome, exit_code};
+use crate::audit::{self, End, Link, Report, VerifyingKey};
+use crate::config::PlaceFlags;
+use crate::os::{self, FileError};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The public key, from a copy that the gateway's machine cannot change [default: keys/audit.pub]
+    #[arg(long, value_name = "FILE")]
+    key: Option<PathBuf>,
+    /// Lines of this log that were kept elsewhere; each must still be in it
+    #[arg(long, value_name = "FILE")]
+    checkpoint: Option<PathBuf>,
+    /// Also fail if a stream's end is unproven or still open
+    #[arg(long)]
+    sealed: bool,
+    /// Print one JSON object per stream
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    place: PlaceFlags,
+}
+
+pub fn main(args: Args) -> Outcome {
+    let state = super::state_dir(args.place)?;
+    let key = args.key.map_or_else(|| VerifyingKey::of_state(&state), |path| VerifyingKey::load(&path))?;
+    let witnessed = args.checkpoint.as_deref().map(read_links).transpose()?.unwrap_or_default();
+    let reports = audit::verify(&state, &key, witnessed)?;
+    if reports.is_empty() {
+        return Err(format!("there is no log in {}", state.display()).into());
+    }
+    for report in &reports {
+        // A closed pipe must not turn a broken log into a success.
+        let _ = if args.json { print_json(report) } else { print(describe(report)) };
+    }
+    let fails = |report: &&Report| report.end == End::Broken || (args.sealed && report.end != End::Sealed);
+    let failed = reports.iter().filter(fails).count();
+    if failed > 0 {
+        say(format_args!(
+            "egressd: {failed} of {} did not verify",
+            counted(reports.len(), "stream", "streams")
+        ));
+    }
+    Ok(exit_code(failed == 0))
+}
+
+fn describe(Report { stream, end, events, unsigned, problem }: &Report) -> String {
+    let events = counted(*events, "event", "events");
+    inert(&match end {
+        End::Sealed => format!("{stream}  sealed    {events}, all signed"),
+        End::Open => {
+            format!("{stream}  open      {events}, the last {unsigned} not signed yet; its writer is running")
+        }
+        End::Unproven => {
+            format!(
+                "{stream}  unproven  {events}, the last {unsigned} not signed; its writer was killed, or its end cut off"
+            )
+        }
+        End::Broken => format!("{stream}  BROKEN    {}", problem.as_deref().unwrap_or_default()),
+    })
+}
+
+fn read_links(path: &Path) -> Result<Vec<Link>, FileError> {
+    let text = os::read_text(path)?;
+    let links: Result<Vec<_>, _> = serde_json::Deserializer::from_str(&text).into_iter().collect();
+    match links {
+        Ok(links) if links.is_empty() => Err(FileError::invalid(path, "it has no events")),
+        links => {
+            links.map_err(|error| FileError::invalid(path, format!("it must hold events as JSON: {error}")))
+        }
+    }
+}

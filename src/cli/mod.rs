@@ -1,0 +1,128 @@
+//! The command line: one file per command, for wiring and printing.
+
+mod ca;
+mod check;
+mod env;
+mod explain;
+mod log_show;
+mod log_verify;
+mod output;
+mod run;
+mod serve;
+mod summary;
+
+use std::error::Error;
+use std::io;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use crate::config::{Flags, PlaceFlags, PolicyFlags, Problems, Settings, UpstreamFlags};
+use crate::policy::{Policy, Profile};
+use crate::sandbox;
+
+pub fn main() -> ExitCode {
+    let command = Cli::parse().command;
+    output::start_diagnostics();
+    let on_error = if matches!(command, Command::Run(_)) { run::COULD_NOT_START } else { 1 };
+    let result = match command {
+        Command::Serve(args) => serve::main(args),
+        Command::Run(args) => run::main(args),
+        Command::Check(args) => check::main(args),
+        Command::Explain(args) => explain::main(args),
+        Command::Env(args) => env::main(args),
+        Command::Ca(command) => ca::main(command),
+        Command::Log(Log::Show(args)) => log_show::main(args),
+        Command::Log(Log::Verify(args)) => log_verify::main(args),
+        Command::Enter { channel, bwrap } => {
+            sandbox::enter(channel, &bwrap).map(|never| match never {}).map_err(Into::into)
+        }
+    };
+    result.unwrap_or_else(|error| {
+        // As in `egressd log show | head`.
+        if error.downcast_ref().is_some_and(|error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe) {
+            return ExitCode::SUCCESS;
+        }
+        output::say(format_args!("egressd: {error}"));
+        on_error.into()
+    })
+}
+
+type Outcome = Result<ExitCode, Box<dyn Error>>;
+
+/// An egress proxy, DNS resolver and sandbox that give an AI agent a network it cannot leave
+#[derive(Parser)]
+#[command(version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the proxy, the resolver and the admin port
+    Serve(serve::Args),
+    /// Run a command in a throwaway sandbox whose only network is the gateway
+    Run(run::Args),
+    /// Validate the config and the allowlists
+    Check(check::Args),
+    /// Say what policy decides for a URL, and by which entry, without using the network
+    Explain(explain::Args),
+    /// Print the shell exports that point a client at the gateway
+    Env(env::Args),
+    /// Make or print the certificate authority that clients must trust
+    #[command(subcommand)]
+    Ca(ca::Command),
+    /// Read or verify the audit log
+    #[command(subcommand)]
+    Log(Log),
+    #[command(name = sandbox::ENTER_COMMAND, hide = true)]
+    Enter { channel: i32, bwrap: PathBuf },
+}
+
+#[derive(Subcommand)]
+enum Log {
+    /// Print events, in time order
+    Show(log_show::Args),
+    /// Check that no event was edited, removed or reordered
+    Verify(log_verify::Args),
+}
+
+/// For every command that reads policy, so that one set of flags serves them all.
+#[derive(clap::Args)]
+#[command(next_help_heading = "Shared options")]
+struct SharedFlags {
+    #[command(flatten)]
+    policy: PolicyFlags,
+    #[command(flatten)]
+    upstream: UpstreamFlags,
+    #[command(flatten)]
+    place: PlaceFlags,
+}
+
+impl From<SharedFlags> for Flags {
+    fn from(SharedFlags { place, policy, upstream }: SharedFlags) -> Self {
+        Self { place, policy, upstream, ..Self::default() }
+    }
+}
+
+fn settings(place: PlaceFlags) -> Result<Settings, Problems> {
+    Settings::load(&Flags { place, ..Flags::default() })
+}
+
+/// With `--state-dir`, the log can be read whatever state the config is in.
+fn state_dir(place: PlaceFlags) -> Result<PathBuf, Problems> {
+    place.state_dir.clone().map_or_else(|| settings(place).map(|settings| settings.state_dir), Ok)
+}
+
+fn selected_profile<'a>(policy: &'a Policy, settings: &Settings) -> Result<&'a Profile, String> {
+    policy.profile(&settings.profile).map(|profile| &**profile).ok_or_else(|| {
+        let names: Vec<_> = policy.profiles().iter().map(|profile| &**profile.name()).collect();
+        format!("choose a profile with --profile; the config has {}", names.join(", "))
+    })
+}
+
+fn exit_code(is_success: bool) -> ExitCode {
+    if is_success { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}

@@ -1,0 +1,73 @@
+//! `egressd serve`
+
+use std::net::SocketAddr;
+use std::process::ExitCode;
+
+use http::Method;
+use jiff::Timestamp;
+
+use super::env::reachable;
+use super::output::{counted, quoted, say};
+use super::{Outcome, SharedFlags};
+use crate::config::{Flags, ListenFlags};
+use crate::daemon::{Loaded, Server};
+use crate::policy::{Ask, Destination, Entry, HostPattern, Mode, Policy, Request, Scheme};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    listen: ListenFlags,
+    #[command(flatten)]
+    shared: SharedFlags,
+}
+
+pub fn main(args: Args) -> Outcome {
+    let server = Server::start(Loaded::new(Flags { listen: args.listen, ..args.shared.into() })?)?;
+    greet(&server);
+    server.run_until_stopped()?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn greet(Server { gateway, addresses, bundle, .. }: &Server) {
+    let policy = gateway.gate.policy();
+    let mut lines = vec![format!("egressd {} is ready", env!("CARGO_PKG_VERSION"))];
+    for (name, addresses) in
+        [("proxy", &addresses.proxy), ("resolver", &addresses.dns), ("admin", &addresses.admin)]
+    {
+        lines.extend(addresses.iter().map(|address| format!("  {name:9} {address}")));
+    }
+    for profile in policy.profiles() {
+        lines.push(format!(
+            "  profile   {}: {}",
+            profile.name(),
+            counted(profile.entries().count(), "entry", "entries")
+        ));
+    }
+    if let Some(proxy) = addresses.proxy.first().copied().map(reachable) {
+        let (invitation, url) = match allowed_url(&policy, proxy) {
+            Some(url) => ("Try it:", url),
+            None => ("See it refuse a host that is not listed:", "http://unlisted.example/".into()),
+        };
+        let words = [format!("http://{proxy}"), bundle.display().to_string(), url].map(|word| quoted(&word));
+        lines.push(format!("{invitation}\n  curl --proxy {} --cacert {} {}", words[0], words[1], words[2]));
+    }
+    say(lines.join("\n"));
+}
+
+/// One that a client on this machine may fetch.
+fn allowed_url(policy: &Policy, proxy: SocketAddr) -> Option<String> {
+    let profile = policy.profile_for_client(proxy.ip())?;
+    let front_page = |entry: &Entry| {
+        let HostPattern::Exact(host) = &entry.host else { return None };
+        let port = *entry.ports.iter().max_by_key(|port| **port == 443)?;
+        let scheme = if matches!(port, 443 | 8443) { Scheme::Https } else { Scheme::Http };
+        let request = Request::plain(scheme, Destination { host: host.clone(), port }, Method::GET, "/");
+        profile
+            .decide(&Ask::Request(request), Timestamp::now())
+            .ok()
+            .filter(|entry| entry.terms.mode != Mode::Tcp)?;
+        let port = if port == scheme.default_port() { String::new() } else { format!(":{port}") };
+        Some(format!("{}://{host}{port}/", scheme.as_str()))
+    };
+    profile.entries().take(100).filter_map(|entry| front_page(entry)).min()
+}

@@ -1,0 +1,197 @@
+//! Reads `[[allow]]` and `[[deny]]` entries, from files and from `--allow`.
+
+use std::path::{Path, PathBuf};
+
+use ipnet::IpNet;
+
+use super::problem::Place;
+use super::table::{self, Table};
+use super::values::{self, TypedHost};
+use super::{Loader, denylist};
+use crate::os::{self, At, FileError};
+use crate::policy::{Citation, Deny, Entry, HostPattern, Methods, Mode, Scheme, Terms, parse_range};
+
+/// What only an inspected entry can enforce.
+const NEEDS_INSPECTION: [&str; 4] = ["methods", "paths", "websocket", "forward_headers"];
+
+#[derive(Default)]
+pub struct Rules {
+    pub entries: Vec<Entry>,
+    pub denies: Vec<Deny>,
+}
+
+impl Rules {
+    /// Adds a file, or the `*.toml` files of a folder.
+    pub fn add_path(&mut self, loader: &Loader, path: &Path, named_at: &Place) {
+        if !path.is_dir() {
+            table::with_file(loader, path, named_at, |file| self.add_file(loader, file));
+            return;
+        }
+        loader.stamps.borrow_mut().add(path);
+        match files_in(path) {
+            Ok(files) if files.is_empty() => {
+                loader.report(named_at.clone().warning(format!("{} has no .toml files", path.display())));
+            }
+            Ok(files) => files.iter().for_each(|file| self.add_path(loader, file, named_at)),
+            Err(error) => loader.report(named_at.clone().error(error)),
+        }
+    }
+
+    /// Adds the entry that `--allow` stands for.
+    pub fn add_flag(&mut self, loader: &Loader, text: &str, addresses: &[IpNet], named_at: &Place) {
+        loader.hash(&format!("{text} {addresses:?}"));
+        let host = match parse_allowed_host(text) {
+            Ok(host) => host,
+            Err(fault) => return loader.report(named_at.clone().error(fault)),
+        };
+        let mut addresses = addresses.to_vec();
+        // Typing an address here is naming it.
+        if let HostPattern::Exact(exact) = &host.pattern {
+            addresses.extend(exact.address().map(IpNet::from));
+        }
+        let (ports, terms) = (vec![implied_port(&host)], Terms { addresses, ..Terms::default() });
+        self.entries.push(Entry::new(host.pattern, ports, Vec::new(), terms, |rule| Citation {
+            rule,
+            source: named_at.to_string(),
+            owner: Some(os::user_name()),
+            purpose: "Allowed by name".into(),
+        }));
+    }
+
+    fn add_file(&mut self, loader: &Loader, file: &Table) {
+        let owner = file.text("owner");
+        for entry in file.tables("allow") {
+            if !entry.has("owner") && !file.has("owner") {
+                entry.error(
+                    "owner",
+                    "is required: who answers for this entry, here or at the top of the file",
+                );
+            }
+            self.entries.extend(read_allow(&entry, &owner));
+        }
+        self.denies.extend(file.tables("deny").filter_map(|entry| read_deny(loader, &entry, &owner)));
+    }
+}
+
+fn files_in(folder: &Path) -> Result<Vec<PathBuf>, FileError> {
+    let entries = folder.read_dir().and_then(Iterator::collect::<Result<Vec<_>, _>>).at("read", folder)?;
+    let visible = entries.iter().filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."));
+    let mut files: Vec<_> = visible.map(|entry| entry.path()).collect();
+    files.retain(|path| path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("toml")));
+    files.sort();
+    Ok(files)
+}
+
+/// Reads every key before it gives up on any, so that all the mistakes are reported.
+fn read_allow(entry: &Table, file_owner: &Option<String>) -> Option<Entry> {
+    let cite = read_citation(entry, file_owner);
+    let host = entry.get("host", parse_allowed_host);
+    let wildcard = entry.get("wildcard", values::parse_bool).unwrap_or(false);
+    let ports = selection(entry, "ports", values::parse_port);
+    let paths = selection(entry, "paths", str::parse);
+    let terms = read_terms(entry);
+
+    if !entry.has("host") {
+        entry.error("host", "is required");
+    }
+    let host = host?;
+    match (&host.pattern, wildcard) {
+        (HostPattern::Beneath(_), false) => {
+            entry.error("host", "a wildcard must be confirmed with wildcard = true")
+        }
+        (HostPattern::Exact(host), true) => {
+            entry.error("wildcard", format!("needs a host such as \"*.{host}\""))
+        }
+        _ => {}
+    }
+    let ports = ports.unwrap_or_else(|| vec![implied_port(&host)]);
+    if let Some(port) = host.port.filter(|port| !ports.contains(port)) {
+        entry.error("ports", format!("leaves out port {port}, which `host` names"));
+    }
+    Some(Entry::new(host.pattern, ports, paths.unwrap_or_default(), terms, cite?))
+}
+
+fn read_terms(entry: &Table) -> Terms {
+    let usual = Terms::default();
+    let mode = entry.get("mode", str::parse).unwrap_or(usual.mode);
+    for key in NEEDS_INSPECTION.iter().filter(|key| mode != Mode::Inspect && entry.has(key)) {
+        entry.error(key, format!("mode \"{mode}\" cannot see requests, so it cannot enforce this"));
+    }
+    let methods = selection(entry, "methods", values::parse_method);
+    Terms {
+        mode,
+        websocket: entry.get("websocket", values::parse_bool).unwrap_or(methods.is_none()),
+        methods: methods.map_or(usual.methods, |methods| Methods::Only(as_set(methods))),
+        expires: entry.get("expires", values::parse_time),
+        addresses: as_set(entry.list("addresses", parse_range).unwrap_or_default()),
+        forward_headers: as_set(entry.list("forward_headers", values::parse_header).unwrap_or_default()),
+        max_response: entry.get("max_response", values::parse_size).unwrap_or(usual.max_response),
+        max_upload: entry.get("max_upload", values::parse_size).unwrap_or(usual.max_upload),
+    }
+}
+
+fn read_deny(loader: &Loader, entry: &Table, file_owner: &Option<String>) -> Option<Deny> {
+    let cite = read_citation(entry, file_owner);
+    let host = entry.get("host", values::parse_host);
+    let list = entry.get("list", entry.path());
+    let category = entry.text("category").map(|category| category.to_lowercase());
+    // A deny covers the names beneath it anyway, so there is nothing to confirm.
+    entry.get("wildcard", values::parse_bool);
+
+    if entry.has("host") == entry.has("list") {
+        entry.error("host", "a deny needs either `host` or `list`");
+    }
+    let (name, hosts) = if let Some(list) = list {
+        let name =
+            category.clone().unwrap_or_else(|| list.file_name().unwrap_or_default().display().to_string());
+        (name, denylist::read(loader, &list, &entry.place("list")))
+    } else {
+        let host = host?;
+        if host.port.is_some() {
+            loader.report(entry.place("host").warning("a deny covers every port, not just this one"));
+        }
+        (host.pattern.to_string(), vec![host.pattern])
+    };
+    Some(Deny { hosts, category, citation: cite?(format!("deny {name}")).into() })
+}
+
+fn read_citation(
+    entry: &Table,
+    file_owner: &Option<String>,
+) -> Option<impl FnOnce(String) -> Citation + use<>> {
+    let (owner, source) = (entry.text("owner").or_else(|| file_owner.clone()), entry.source());
+    if !entry.has("reason") {
+        entry.error("reason", "is required: say why this entry exists");
+    }
+    let purpose = entry.text("reason")?;
+    Some(move |rule| Citation { rule, source, owner, purpose })
+}
+
+fn parse_allowed_host(text: &str) -> Result<TypedHost, String> {
+    let host = values::parse_host(text)?;
+    if host.pattern.spans_a_registry() {
+        return Err(format!("{} is every domain that anyone can register there", host.pattern));
+    }
+    Ok(host)
+}
+
+fn implied_port(host: &TypedHost) -> u16 {
+    host.port.unwrap_or(host.scheme.unwrap_or(Scheme::Https).default_port())
+}
+
+/// A list that narrows an entry. An empty one could mean "nothing" or "anything", so it is an error.
+fn selection<T>(entry: &Table, key: &'static str, parse: fn(&str) -> Result<T, String>) -> Option<Vec<T>> {
+    let items = entry.list(key, parse)?;
+    if items.is_empty() {
+        entry.error(key, "is empty, which would allow nothing; fill it in, or remove it for the default");
+        return None;
+    }
+    Some(items)
+}
+
+/// So that entries which list the same things in another order are equal.
+fn as_set<T: ToString + PartialEq>(mut items: Vec<T>) -> Vec<T> {
+    items.sort_by_cached_key(T::to_string);
+    items.dedup();
+    items
+}

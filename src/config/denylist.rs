@@ -1,0 +1,69 @@
+//! Reads the lists of hosts that a `[[deny]]` names: one host a line, or the lines of a hosts file.
+
+use std::net::IpAddr;
+use std::path::Path;
+
+use super::Loader;
+use super::problem::Place;
+use super::values::parse_host;
+use crate::policy::HostPattern;
+
+/// What hosts files begin with, and which blocks nothing.
+const BOILERPLATE: [&str; 5] = ["0.0.0.0", "broadcasthost", "local", "localhost", "localhost.localdomain"];
+/// How Adblock, V2Ray and Squid lists begin a name.
+const PREFIXES: [&str; 4] = ["||", "full:", "domain:", "."];
+
+pub fn read(loader: &Loader, path: &Path, named_at: &Place) -> Vec<HostPattern> {
+    let text = match loader.read(path) {
+        Ok(text) => text,
+        Err(error) => {
+            loader.report(named_at.clone().error(error));
+            return Vec::new();
+        }
+    };
+    let mut hosts = Vec::new();
+    for (line, number) in text.lines().zip(1..) {
+        match parse_line(line) {
+            Ok(found) => hosts.extend(found),
+            Err(fault) => {
+                loader.report(
+                    Place { file: path.display().to_string(), line: Some(number), key: None }.error(fault),
+                );
+            }
+        }
+    }
+    if hosts.is_empty() {
+        loader.report(
+            named_at.clone().warning(format!("{} has no hosts, so it denies nothing", path.display())),
+        );
+    }
+    hosts
+}
+
+fn parse_line(line: &str) -> Result<Vec<HostPattern>, String> {
+    let line = line.split('#').next().unwrap_or_default().trim();
+    if line.starts_with([';', '!']) || line.starts_with("//") {
+        return Ok(Vec::new());
+    }
+    // A spreadsheet adds quotes and empty cells.
+    let words = line.split(|c: char| c.is_whitespace() || matches!(c, '"' | ',' | ';'));
+    let is_address = |word: &str| word.split('%').next().is_some_and(|bare| bare.parse::<IpAddr>().is_ok());
+    let is_boilerplate = |word: &str| {
+        BOILERPLATE.iter().any(|known| known.eq_ignore_ascii_case(word)) || word.starts_with("ip6-")
+    };
+
+    match words.filter(|word| !word.is_empty()).collect::<Vec<_>>()[..] {
+        [] => Ok(Vec::new()),
+        [word] => Ok(vec![parse_word(word)?]),
+        [first, ref names @ ..] if is_address(first) => {
+            names.iter().filter(|name| !is_boilerplate(name)).map(|name| parse_word(name)).collect()
+        }
+        _ => Err("expected one host, or an address and its names as in a hosts file; start a comment with #"
+            .into()),
+    }
+}
+
+fn parse_word(word: &str) -> Result<HostPattern, String> {
+    let bare = PREFIXES.iter().find_map(|prefix| word.strip_prefix(prefix)).unwrap_or(word);
+    parse_host(bare.trim_end_matches('^')).map(|host| host.pattern)
+}

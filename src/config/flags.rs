@@ -1,0 +1,76 @@
+//! The flags that stand in for keys of egressd.toml.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use clap::Args;
+use ipnet::IpNet;
+
+use super::values::{parse_listen, parse_resolver};
+use crate::policy::parse_range;
+
+/// A command offers the groups that it has a use for, and leaves the others at their defaults.
+#[derive(Clone, Default)]
+pub struct Flags {
+    pub place: PlaceFlags,
+    pub policy: PolicyFlags,
+    pub upstream: UpstreamFlags,
+    pub listen: ListenFlags,
+}
+
+#[derive(Args, Clone, Default)]
+pub struct PlaceFlags {
+    /// The config file [default: egressd.toml in ~/.config/egressd, then in /etc/egressd]
+    #[arg(long, value_name = "FILE", env = "EGRESSD_CONFIG")]
+    pub config: Option<PathBuf>,
+    /// Where the keys and the audit log are kept [default: ~/.local/state/egressd]
+    #[arg(long, value_name = "DIR")]
+    pub state_dir: Option<PathBuf>,
+}
+
+#[derive(Args, Clone, Default)]
+pub struct PolicyFlags {
+    /// An allowlist, or a folder of them, for the profile `default` (repeats)
+    #[arg(long, value_name = "PATH")]
+    pub allowlist: Vec<PathBuf>,
+    /// Allow this host in the profile `default`; the port is 443 unless given (repeats)
+    #[arg(long, value_name = "HOST[:PORT]")]
+    pub allow: Vec<String>,
+    /// A non-public range that the hosts of --allow may resolve to (repeats)
+    #[arg(long, value_name = "CIDR", value_parser = parse_range)]
+    pub allow_address: Vec<IpNet>,
+    /// Use this profile of the config in place of `default`
+    #[arg(long, value_name = "NAME")]
+    pub profile: Option<String>,
+}
+
+#[derive(Args, Clone, Default)]
+pub struct UpstreamFlags {
+    /// The DNS server to ask for allowed names, in place of the system's (repeats)
+    #[arg(long, value_name = "IP:PORT", value_parser = parse_resolver)]
+    pub resolver: Vec<SocketAddr>,
+    /// PEM certificates to trust for origins, beside the system's roots (repeats)
+    #[arg(long, value_name = "FILE")]
+    pub upstream_ca: Vec<PathBuf>,
+}
+
+#[derive(Args, Clone, Default)]
+pub struct ListenFlags {
+    /// The proxy's address (repeats) [default: 127.0.0.1:3128]
+    #[arg(long, value_name = "IP:PORT", value_parser = parse_listen)]
+    pub listen: Vec<SocketAddr>,
+    /// The resolver's address, UDP and TCP (repeats) [default: 127.0.0.1:5300]
+    #[arg(long, value_name = "IP:PORT", value_parser = parse_listen)]
+    pub dns_listen: Vec<SocketAddr>,
+    /// The address of /healthz, /readyz and /metrics (repeats) [default: 127.0.0.1:9128]
+    #[arg(long, value_name = "IP:PORT", value_parser = parse_listen)]
+    pub admin_listen: Vec<SocketAddr>,
+    /// The client addresses that get the profile `default` (repeats) [default: loopback]
+    #[arg(long, value_name = "CIDR", value_parser = parse_range)]
+    pub clients: Vec<IpNet>,
+}
+
+/// A repeating flag, unless it was left out.
+pub(super) fn given<T: Clone>(flag: &[T]) -> Option<Vec<T>> {
+    (!flag.is_empty()).then(|| flag.to_vec())
+}

@@ -1,0 +1,91 @@
+//! Finds and reads egressd.toml and the allowlists, and points at everything that is wrong with them.
+
+mod allowlist;
+mod denylist;
+mod flags;
+mod problem;
+mod profiles;
+mod settings;
+mod stamps;
+mod table;
+#[cfg(test)]
+mod tests;
+mod values;
+
+use std::cell::RefCell;
+use std::path::Path;
+
+use aws_lc_rs::digest::{Context, SHA256};
+
+pub use flags::{Flags, ListenFlags, PlaceFlags, PolicyFlags, UpstreamFlags};
+pub use problem::{Problem, Problems};
+pub use settings::Settings;
+pub use stamps::Stamps;
+pub use values::{parse_duration, parse_method, parse_time};
+
+use crate::os;
+use crate::policy::Policy;
+
+pub struct Config {
+    pub settings: Settings,
+    pub policy: Policy,
+    pub warnings: Vec<Problem>,
+}
+
+impl Config {
+    /// Also returns what to watch for a change, which matters most when loading has failed.
+    pub fn load(flags: &Flags) -> (Result<Self, Problems>, Stamps) {
+        let loader = Loader::new();
+        let (settings, profiles) = settings::read(&loader, flags);
+        settings::check_files(&loader, &settings);
+        let policy = profiles::build(&loader, &settings, profiles);
+        let config =
+            Problems::sort_out(loader.problems.take()).map(|warnings| Self { settings, policy, warnings });
+        (config, loader.stamps.take())
+    }
+}
+
+impl Settings {
+    /// Reads no allowlist, for commands that only need to know where things are.
+    pub fn load(flags: &Flags) -> Result<Self, Problems> {
+        let loader = Loader::new();
+        let (settings, _) = settings::read(&loader, flags);
+        Problems::sort_out(loader.problems.take()).map(|_| settings)
+    }
+}
+
+/// What one load has read and found so far.
+struct Loader {
+    problems: RefCell<Vec<Problem>>,
+    stamps: RefCell<Stamps>,
+    digest: RefCell<Context>,
+}
+
+impl Loader {
+    fn new() -> Self {
+        Self {
+            problems: RefCell::default(),
+            stamps: RefCell::default(),
+            digest: Context::new(&SHA256).into(),
+        }
+    }
+
+    fn report(&self, problem: Problem) {
+        self.problems.borrow_mut().push(problem);
+    }
+
+    fn read(&self, path: &Path) -> Result<String, os::FileError> {
+        self.stamps.borrow_mut().add(path);
+        os::read_text(path).inspect(|text| self.hash(text))
+    }
+
+    fn hash(&self, text: &str) {
+        let mut digest = self.digest.borrow_mut();
+        digest.update(&text.len().to_le_bytes());
+        digest.update(text.as_bytes());
+    }
+
+    fn policy_hash(&self) -> String {
+        hex::encode(&self.digest.borrow().clone().finish().as_ref()[..8])
+    }
+}

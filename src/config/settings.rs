@@ -1,0 +1,130 @@
+//! egressd.toml, with the flags laid over it.
+
+use std::env;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
+
+use super::flags::given;
+use super::problem::Place;
+use super::profiles::{DEFAULT, Plans};
+use super::table::{self, Table};
+use super::{Flags, Loader, values};
+use crate::os::{At, FileError};
+use crate::{audit, tls, upstream};
+
+const MIN_LOG_SIZE: u64 = 16 << 10;
+
+/// All but the policy. These take effect at start, not on reload.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Settings {
+    pub file: Option<PathBuf>,
+    pub state_dir: PathBuf,
+    /// The profile that `run` and `explain` use, and that `clients` get.
+    pub profile: String,
+    pub listen: Vec<SocketAddr>,
+    pub dns_listen: Vec<SocketAddr>,
+    pub admin_listen: Vec<SocketAddr>,
+    pub upstream: upstream::Settings,
+    pub audit: audit::Settings,
+    pub tls: Option<tls::Settings>,
+}
+
+pub(super) fn read(loader: &Loader, flags: &Flags) -> (Settings, Plans) {
+    let on_loopback = |port| vec![SocketAddr::from((Ipv4Addr::LOCALHOST, port))];
+    let mut settings = Settings {
+        file: flags.place.config.clone().or_else(find_file),
+        state_dir: user_folder("XDG_STATE_HOME", ".local/state").unwrap_or("/var/lib/egressd".into()),
+        profile: DEFAULT.into(),
+        listen: on_loopback(3128),
+        dns_listen: on_loopback(5300),
+        admin_listen: on_loopback(9128),
+        upstream: upstream::Settings::default(),
+        audit: audit::Settings::default(),
+        tls: None,
+    };
+    let mut plans = Plans::default();
+    if let Some(path) = settings.file.clone() {
+        table::with_file(loader, &path, &Place::flag("--config"), |file| {
+            settings.apply_file(file);
+            plans.apply_file(file);
+        });
+    }
+    settings.apply_flags(flags);
+    plans.apply_flags(flags);
+    (settings, plans)
+}
+
+/// Looks at certificates, but never opens a key.
+pub(super) fn check_files(loader: &Loader, settings: &Settings) {
+    let report = |name: &str, error: Option<FileError>| {
+        error.map(|error| loader.report(Place::flag(name).error(error)))
+    };
+    for path in &settings.upstream.ca_files {
+        report("--upstream-ca", tls::read_certificates(path).err());
+    }
+    if let Some(ca) = &settings.tls {
+        report("[tls] cert", tls::read_certificates(&ca.cert).err());
+        if let Err(error) = ca.key.metadata().at("find", &ca.key) {
+            // A check in CI has the config, but rightly not the key.
+            loader.report(Place::flag("[tls] key").warning(error));
+        }
+    }
+}
+
+/// Never in the working directory, where an agent may have written one.
+fn find_file() -> Option<PathBuf> {
+    let folders = user_folder("XDG_CONFIG_HOME", ".config").into_iter().chain(["/etc/egressd".into()]);
+    // A dangling link is a config that cannot be read, not an absent one.
+    folders.map(|folder| folder.join("egressd.toml")).find(|path| path.symlink_metadata().is_ok())
+}
+
+fn user_folder(variable: &str, under_home: &str) -> Option<PathBuf> {
+    let candidates =
+        [env::var_os(variable).map(PathBuf::from), env::home_dir().map(|home| home.join(under_home))];
+    candidates.into_iter().flatten().find(|path| path.is_absolute()).map(|path| path.join("egressd"))
+}
+
+impl Settings {
+    fn apply_file(&mut self, file: &Table) {
+        set(&mut self.state_dir, file.get("state_dir", file.path()));
+        set(&mut self.profile, file.text("profile"));
+        set(&mut self.listen, file.list("listen", values::parse_listen));
+        set(&mut self.dns_listen, file.list("dns_listen", values::parse_listen));
+        set(&mut self.admin_listen, file.list("admin_listen", values::parse_listen));
+        set(&mut self.upstream.resolvers, file.list("resolver", values::parse_resolver));
+        set(&mut self.upstream.ca_files, file.list("upstream_ca", file.path()));
+
+        if let Some(section) = file.table("audit") {
+            set(&mut self.audit.retain, section.get("retain", values::parse_duration));
+            set(&mut self.audit.max_size, section.get("max_size", values::parse_size));
+            if self.audit.max_size < MIN_LOG_SIZE {
+                section.error("max_size", "must be at least 16KiB; did you leave out the unit?");
+            }
+        }
+        if let Some(section) = file.table("tls") {
+            let [cert, key] = ["cert", "key"].map(|key| {
+                if !section.has(key) {
+                    section.error(key, "is required: [tls] names a CA certificate and its key");
+                }
+                section.get(key, section.path())
+            });
+            self.tls = cert.zip(key).map(|(cert, key)| tls::Settings { cert, key });
+        }
+    }
+
+    fn apply_flags(&mut self, Flags { place, policy, upstream, listen }: &Flags) {
+        set(&mut self.state_dir, place.state_dir.clone());
+        set(&mut self.profile, policy.profile.clone());
+        set(&mut self.listen, given(&listen.listen));
+        set(&mut self.dns_listen, given(&listen.dns_listen));
+        set(&mut self.admin_listen, given(&listen.admin_listen));
+        set(&mut self.upstream.resolvers, given(&upstream.resolver));
+        self.upstream.ca_files.extend_from_slice(&upstream.upstream_ca);
+    }
+}
+
+fn set<T>(setting: &mut T, value: Option<T>) {
+    if let Some(value) = value {
+        *setting = value;
+    }
+}

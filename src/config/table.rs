@@ -1,0 +1,196 @@
+//! Reads TOML key by key, so that every mistake is reported with its line, and not just the first.
+
+use std::cell::RefCell;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use toml::Spanned;
+use toml::de::{DeTable, DeValue};
+
+use super::Loader;
+use super::problem::Place;
+
+/// Parses the file and hands its top table to `read`. `named_at` is blamed if it cannot be opened.
+pub fn with_file<T>(
+    loader: &Loader,
+    path: &Path,
+    named_at: &Place,
+    read: impl FnOnce(&Table) -> T,
+) -> Option<T> {
+    let text = loader.read(path).map_err(|error| loader.report(named_at.clone().error(error))).ok()?;
+    let newlines = text.match_indices('\n').map(|(offset, _)| offset).collect();
+    let file = File { loader, path, newlines };
+
+    let (root, mut errors) = DeTable::parse_recoverable(&text);
+    // One slip of the quotes can set off several errors on its line.
+    errors.sort_by_key(|error| error.span().map(|span| span.start));
+    errors.dedup_by_key(|error| file.line(&error.span().unwrap_or_default()));
+    for error in &errors {
+        let line = file.line(&error.span().unwrap_or_default());
+        let written = text.lines().nth(line - 1).unwrap_or_default();
+        let key = written.split_once('=').map(|(key, _)| key.trim());
+        loader.report(file.place(line, key).error(format!("{}{}", error.message(), syntax_hint(written))));
+    }
+    // What was recovered is a guess, and complaints about it would mislead.
+    errors.is_empty().then(|| read(&Table::new(&file, root.get_ref(), 1)))
+}
+
+/// When it is dropped, each key that nobody asked for is an error.
+pub struct Table<'a> {
+    file: &'a File<'a>,
+    values: &'a DeTable<'a>,
+    line: usize,
+    asked: RefCell<Vec<&'a str>>,
+}
+
+impl<'a> Table<'a> {
+    pub fn has(&self, key: &str) -> bool {
+        self.values.contains_key(key)
+    }
+
+    /// Where the key is, or else where the table begins.
+    pub fn place(&self, key: &str) -> Place {
+        let line = self.values.get(key).map_or(self.line, |value| self.file.line(&value.span()));
+        self.file.place(line, Some(key))
+    }
+
+    pub fn source(&self) -> String {
+        self.file.place(self.line, None).to_string()
+    }
+
+    pub fn error(&self, key: &str, message: impl ToString) {
+        self.file.loader.report(self.place(key).error(message));
+    }
+
+    /// `parse` gets the value as trimmed text, so quotes around a number, date or boolean do no harm.
+    pub fn get<T, E: ToString>(&self, key: &'a str, parse: impl Fn(&str) -> Result<T, E>) -> Option<T> {
+        self.parse(key, self.value(key)?, &parse)
+    }
+
+    /// One value alone counts as a list of it. `None` if the key is absent or any item is wrong.
+    pub fn list<T, E: ToString>(&self, key: &'a str, parse: impl Fn(&str) -> Result<T, E>) -> Option<Vec<T>> {
+        let value = self.value(key)?;
+        let items = value.get_ref().as_array().map_or(std::slice::from_ref(value), |items| items);
+        let parsed: Vec<_> = items.iter().map(|item| self.parse(key, item, &parse)).collect();
+        parsed.into_iter().collect()
+    }
+
+    /// Words for a person: in quotes, and not blank.
+    pub fn text(&self, key: &'a str) -> Option<String> {
+        let text = self.value(key)?.get_ref().as_str().map(str::trim).filter(|text| !text.is_empty());
+        if text.is_none() {
+            self.error(key, "must be some text, in quotes");
+        }
+        text.map(String::from)
+    }
+
+    /// Reads a path, which is relative to this file.
+    pub fn path(&self) -> impl Fn(&str) -> Result<PathBuf, &'static str> {
+        |text| match (text.strip_prefix("~/"), std::env::home_dir()) {
+            _ if text.is_empty() => Err("the path is empty"),
+            (Some(rest), Some(home)) => Ok(home.join(rest)),
+            _ => Ok(self.file.path.with_file_name("").join(text)),
+        }
+    }
+
+    /// `[key]`.
+    pub fn table(&self, key: &'a str) -> Option<Self> {
+        let table = self.nested(self.value(key)?);
+        if table.is_none() {
+            self.error(key, format!("must be a section, written [{key}]"));
+        }
+        table
+    }
+
+    /// Each `[[key]]`.
+    pub fn tables(&self, key: &'a str) -> impl Iterator<Item = Self> {
+        let items = self.value(key).map(|value| value.get_ref().as_array());
+        if items.is_some_and(|items| {
+            items.is_none_or(|items| items.iter().any(|item| !item.get_ref().is_table()))
+        }) {
+            self.error(key, format!("each entry must begin with [[{key}]], in double brackets"));
+        }
+        items.flatten().into_iter().flatten().filter_map(|item| self.nested(item))
+    }
+
+    /// Each `[this.NAME]`.
+    pub fn named_tables(&self) -> impl Iterator<Item = (&'a str, Self)> {
+        self.values.keys().map(|name| &**name.get_ref()).filter_map(|name| Some((name, self.table(name)?)))
+    }
+
+    fn new(file: &'a File, values: &'a DeTable<'a>, line: usize) -> Self {
+        Self { file, values, line, asked: RefCell::default() }
+    }
+
+    fn nested(&self, value: &'a Spanned<DeValue<'a>>) -> Option<Self> {
+        Some(Self::new(self.file, value.get_ref().as_table()?, self.file.line(&value.span())))
+    }
+
+    fn value(&self, key: &'a str) -> Option<&'a Spanned<DeValue<'a>>> {
+        self.asked.borrow_mut().push(key);
+        self.values.get(key)
+    }
+
+    fn parse<T, E: ToString>(
+        &self,
+        key: &str,
+        value: &Spanned<DeValue>,
+        parse: &impl Fn(&str) -> Result<T, E>,
+    ) -> Option<T> {
+        let text = match value.get_ref() {
+            DeValue::String(text) => Ok(text.trim().to_owned()),
+            DeValue::Integer(number) => Ok(number.to_string()),
+            DeValue::Float(number) => Ok(number.to_string()),
+            DeValue::Boolean(truth) => Ok(truth.to_string()),
+            DeValue::Datetime(time) => Ok(time.to_string()),
+            DeValue::Array(_) => Err("must be one value, not a list".to_owned()),
+            DeValue::Table(_) => Err("must be a value in this file, not a section".to_owned()),
+        };
+        let report = |message| {
+            self.file.loader.report(self.file.place(self.file.line(&value.span()), Some(key)).error(message))
+        };
+        text.and_then(|text| parse(&text).map_err(|error| error.to_string())).map_err(report).ok()
+    }
+}
+
+impl Drop for Table<'_> {
+    fn drop(&mut self) {
+        let mut known = self.asked.take();
+        known.sort_unstable();
+        known.dedup();
+        for key in self.values.keys().map(|key| &**key.get_ref()).filter(|key| !known.contains(key)) {
+            let distance = |known: &&&str| strsim::damerau_levenshtein(known, &key.to_lowercase());
+            match known.iter().min_by_key(distance).filter(|closest| distance(closest) <= 2) {
+                Some(closest) => self.error(key, format!("unknown key; did you mean `{closest}`?")),
+                None => self.error(key, format!("unknown key; here there can be {}", known.join(", "))),
+            }
+        }
+    }
+}
+
+struct File<'a> {
+    loader: &'a Loader,
+    path: &'a Path,
+    newlines: Vec<usize>,
+}
+
+impl File<'_> {
+    fn line(&self, span: &Range<usize>) -> usize {
+        self.newlines.partition_point(|newline| *newline < span.start) + 1
+    }
+
+    fn place(&self, line: usize, key: Option<&str>) -> Place {
+        Place { file: self.path.display().to_string(), line: Some(line), key: key.map(String::from) }
+    }
+}
+
+/// What a word processor or a chat window does to pasted text.
+fn syntax_hint(line: &str) -> &'static str {
+    if line.contains(['“', '”', '‘', '’']) {
+        "; this line has curly quotes, where TOML needs straight ones"
+    } else if line.contains('\u{a0}') {
+        "; this line has a no-break space, where TOML needs a plain one"
+    } else {
+        ""
+    }
+}

@@ -1,0 +1,76 @@
+//! Reads the configuration again on SIGHUP, or when one of its files has changed.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::signal::unix::Signal;
+use tokio::task::block_in_place;
+
+use crate::audit::{Event, Kind, Verdict};
+use crate::config::{Config, Flags, Problems, Settings, Stamps};
+use crate::gate::Gate;
+
+const POLL: Duration = Duration::from_millis(400);
+const MAX_LOGGED_ERRORS: usize = 2000;
+
+pub async fn on_change(
+    gate: Arc<Gate>,
+    flags: Flags,
+    running: Settings,
+    mut stamps: Stamps,
+    mut hangups: Signal,
+) {
+    loop {
+        tokio::select! {
+            _ = hangups.recv() => {}
+            () = settled_change(&stamps) => {}
+        }
+        let (loaded, read) = block_in_place(|| Config::load(&flags));
+        // A file that changed while it was being read may have been read in part. It is up for another turn.
+        if read.again() != read {
+            stamps = read;
+            continue;
+        }
+        stamps = read;
+        match loaded {
+            Ok(config) => block_in_place(|| apply(&gate, config, &running)),
+            Err(problems) => keep_old(&gate, &problems),
+        }
+    }
+}
+
+/// An editor may empty a file before it fills it, so a change counts once it has stood still.
+async fn settled_change(read: &Stamps) {
+    let mut previous = read.clone();
+    loop {
+        tokio::time::sleep(POLL).await;
+        let current = read.again();
+        if current != *read && current == previous {
+            return;
+        }
+        previous = current;
+    }
+}
+
+fn apply(gate: &Gate, Config { settings, policy, warnings }: Config, running: &Settings) {
+    warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+    if (Settings { profile: running.profile.clone(), ..settings }) != *running {
+        tracing::warn!(
+            "listeners, the resolver, the state folder, [tls] and [audit] change only on a restart"
+        );
+    }
+    let hash = policy.hash().clone();
+    gate.replace_policy(policy);
+    tracing::info!("reloaded; the policy is now {hash}");
+}
+
+fn keep_old(gate: &Gate, problems: &Problems) {
+    let detail = format!("reload failed, keeping the old policy: {problems}");
+    tracing::error!("{detail}");
+    gate.log().note(&Event {
+        verdict: Some(Verdict::Error),
+        policy: Some(gate.policy().hash()),
+        detail: Some(&detail[..detail.floor_char_boundary(MAX_LOGGED_ERRORS)]),
+        ..Event::new(Kind::Policy)
+    });
+}

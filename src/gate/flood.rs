@@ -1,0 +1,81 @@
+//! Folds one agent's flood of denials into counted events, so that it cannot fill the disk.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use crate::audit::{Actor, Event, Id, Kind, Log, Subject, Verdict};
+use crate::policy::{Host, Reason};
+
+/// How many denials in a row get an event each, and how many more each second.
+const BURST: u32 = 200;
+const REFILL: u32 = 2;
+/// How many hosts keep their name in one second's counts.
+const MAX_HOSTS: usize = 8;
+/// UDP senders can claim any address. Those past this many share one allowance.
+const MAX_AGENTS: usize = 4096;
+
+#[derive(Default)]
+pub struct Flood(Mutex<HashMap<Option<Actor>, Tally>>);
+
+impl Flood {
+    /// Whether the denial was counted here, and needs no event of its own.
+    pub fn folds(&self, denial: &Event) -> bool {
+        let mut agents = self.0.lock();
+        let mut actor = denial.actor.cloned();
+        if agents.len() >= MAX_AGENTS && !agents.contains_key(&actor) {
+            actor = None;
+        }
+        let tally = agents.entry(actor).or_default();
+        if tally.spent < BURST {
+            tally.spent += 1;
+            return false;
+        }
+        let mut key = Key {
+            kind: denial.event,
+            reason: denial.reason,
+            profile: denial.profile.map(Arc::from),
+            host: denial.subject.host.cloned(),
+        };
+        if tally.counts.len() >= MAX_HOSTS && !tally.counts.contains_key(&key) {
+            key.host = None;
+        }
+        *tally.counts.entry(key).or_default() += 1;
+        true
+    }
+
+    /// Logs the counts. Called once a second.
+    pub fn report(&self, log: &Log) {
+        self.0.lock().retain(|actor, tally| {
+            for (key, count) in tally.counts.drain() {
+                log.note(&Event {
+                    id: Some(Id::fresh()),
+                    verdict: Some(Verdict::Deny),
+                    reason: key.reason,
+                    actor: actor.as_ref(),
+                    profile: key.profile.as_deref(),
+                    subject: Subject { host: key.host.as_ref(), ..Subject::default() },
+                    count: Some(count),
+                    ..Event::new(key.kind)
+                });
+            }
+            tally.spent = tally.spent.saturating_sub(REFILL);
+            tally.spent > 0
+        });
+    }
+}
+
+#[derive(Default)]
+struct Tally {
+    spent: u32,
+    counts: HashMap<Key, u64>,
+}
+
+#[derive(PartialEq, Eq, Hash)]
+struct Key {
+    kind: Kind,
+    reason: Option<Reason>,
+    profile: Option<Arc<str>>,
+    host: Option<Host>,
+}

@@ -1,0 +1,22 @@
+//! The inside of the `egressd` binary, and no stable interface. docs/architecture.md is the map.
+
+#![doc(hidden)]
+// Network input must never reach a panic.
+#![warn(clippy::unwrap_used, clippy::panic)]
+#![cfg_attr(test, allow(clippy::panic))]
+
+mod admin;
+mod audit;
+mod cli;
+mod config;
+mod daemon;
+mod dns;
+mod gate;
+mod os;
+mod policy;
+mod proxy;
+mod sandbox;
+mod tls;
+mod upstream;
+
+pub use cli::main;

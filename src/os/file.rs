@@ -1,0 +1,58 @@
+//! Files that are private, whole or absent, and errors that name them.
+
+use std::fs::{self, DirBuilder, File};
+use std::io::{self, Write};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot {action} {}: {cause}", path.display())]
+pub struct FileError {
+    action: &'static str,
+    path: PathBuf,
+    cause: io::Error,
+}
+
+/// Adds to an error what was being done, and to which file.
+pub trait At<T> {
+    fn at(self, action: &'static str, path: &Path) -> Result<T, FileError>;
+}
+
+impl<T> At<T> for io::Result<T> {
+    fn at(self, action: &'static str, path: &Path) -> Result<T, FileError> {
+        self.map_err(|cause| FileError { action, path: path.into(), cause })
+    }
+}
+
+impl FileError {
+    pub fn invalid(path: &Path, fault: impl ToString) -> Self {
+        let cause = io::Error::new(io::ErrorKind::InvalidData, fault.to_string());
+        Self { action: "use", path: path.into(), cause }
+    }
+
+    pub fn is_not_found(&self) -> bool {
+        self.cause.kind() == io::ErrorKind::NotFound
+    }
+}
+
+pub fn create_private_dir(path: &Path) -> Result<(), FileError> {
+    DirBuilder::new().recursive(true).mode(0o700).create(path).at("create the folder", path)
+}
+
+/// Makes the folder, and keeps other processes waiting for it until the result is dropped.
+pub fn lock_dir(path: &Path) -> Result<File, FileError> {
+    create_private_dir(path)?;
+    File::open(path).and_then(|dir| dir.lock().map(|()| dir)).at("lock", path)
+}
+
+/// A reader, or a crash, finds the old content or the new, never a part.
+pub fn replace_file(path: &Path, content: &[u8], mode: u32) -> Result<(), FileError> {
+    let draft = path.with_added_extension(hex::encode(super::random::<4>()));
+    let write = || {
+        let mut file = File::options().write(true).create_new(true).mode(mode).open(&draft)?;
+        file.write_all(content)?;
+        file.sync_all()?;
+        fs::rename(&draft, path)
+    };
+    write().inspect_err(|_| drop(fs::remove_file(&draft))).at("write", path)
+}

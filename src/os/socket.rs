@@ -1,0 +1,33 @@
+//! TCP options. An accepted socket inherits them from its listener.
+
+use std::io;
+use std::net::{IpAddr, SocketAddr, TcpListener, UdpSocket};
+use std::os::fd::AsFd;
+use std::time::Duration;
+
+use rustix::net::sockopt;
+
+/// With a longer queue than the standard library's, which a burst of connections overflows.
+pub fn listen(address: SocketAddr) -> io::Result<TcpListener> {
+    let listener = TcpListener::bind(address)?;
+    rustix::net::listen(&listener, 4096)?;
+    Ok(listener)
+}
+
+/// Sends at once, and probes a silent peer: a stream has no time limit, so nothing else would notice its death.
+pub fn tune_tcp(socket: &impl AsFd) -> io::Result<()> {
+    sockopt::set_tcp_nodelay(socket, true)?;
+    sockopt::set_socket_keepalive(socket, true)?;
+    sockopt::set_tcp_keepidle(socket, Duration::from_secs(60))?;
+    Ok(sockopt::set_tcp_keepintvl(socket, Duration::from_secs(15))?)
+}
+
+/// While this is on, the peer sees any close, also by a crash, as an error and not as the end of the data.
+pub fn reset_on_close(socket: &impl AsFd, on: bool) -> io::Result<()> {
+    Ok(sockopt::set_socket_linger(socket, on.then_some(Duration::ZERO))?)
+}
+
+/// Whether the address is one of this machine's. Binding sends nothing.
+pub fn is_local(address: IpAddr) -> bool {
+    !UdpSocket::bind((address, 0)).is_err_and(|error| error.kind() == io::ErrorKind::AddrNotAvailable)
+}

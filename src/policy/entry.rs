@@ -1,0 +1,199 @@
+//! The parts of an allowlist.
+
+use std::fmt;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use http::{HeaderName, Method};
+use ipnet::IpNet;
+use jiff::Timestamp;
+use serde::Serialize;
+
+use super::{Host, PathPattern, Reason, Refusal};
+
+/// One `[[allow]]`.
+#[derive(Debug)]
+pub struct Entry {
+    pub host: HostPattern,
+    pub ports: Vec<u16>,
+    /// Never empty.
+    pub paths: Vec<PathPattern>,
+    pub terms: Terms,
+    pub citation: Arc<Citation>,
+}
+
+/// What an entry grants once it is chosen.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Terms {
+    pub mode: Mode,
+    pub methods: Methods,
+    pub websocket: bool,
+    pub expires: Option<Timestamp>,
+    pub addresses: Vec<IpNet>,
+    pub forward_headers: Vec<HeaderName>,
+    pub max_response: u64,
+    pub max_upload: u64,
+}
+
+/// One `[[deny]]`: a host, or all the hosts of a list. A name covers everything beneath it.
+#[derive(Debug)]
+pub struct Deny {
+    pub hosts: Vec<HostPattern>,
+    pub category: Option<String>,
+    pub citation: Arc<Citation>,
+}
+
+/// Tells a person which entry decided, where it is and whom to ask.
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct Citation {
+    /// Made from what the entry covers, so it survives a move to another line or file.
+    pub rule: String,
+    pub source: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub owner: Option<String>,
+    /// The entry's `reason`, which in a log would collide with the code of a refusal.
+    #[serde(skip)]
+    pub purpose: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum HostPattern {
+    Exact(Host),
+    /// `*.name`: every name beneath it, at any depth.
+    Beneath(Host),
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Mode {
+    #[default]
+    Inspect,
+    Tunnel,
+    Tcp,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Methods {
+    /// All but those that echo a request back or open another tunnel.
+    #[default]
+    Usual,
+    Only(Vec<Method>),
+}
+
+impl Entry {
+    pub fn new(
+        host: HostPattern,
+        ports: Vec<u16>,
+        mut paths: Vec<PathPattern>,
+        terms: Terms,
+        cite: impl FnOnce(String) -> Citation,
+    ) -> Self {
+        let mut rule = format!("{host}:{}", joined(&ports));
+        if let Methods::Only(methods) = &terms.methods {
+            rule += &format!(" {}", joined(methods));
+        }
+        if paths.is_empty() {
+            paths.push(PathPattern::everything());
+        } else {
+            rule += &format!(" {}", joined(&paths));
+        }
+        Self { host, ports, paths, terms, citation: Arc::new(cite(rule)) }
+    }
+
+    pub fn is_expired(&self, now: Timestamp) -> bool {
+        self.terms.expires.is_some_and(|expiry| now >= expiry)
+    }
+}
+
+impl Terms {
+    pub fn check_upload(&self, host: &Host, size: u64) -> Result<(), Refusal> {
+        if size <= self.max_upload {
+            return Ok(());
+        }
+        let detail = format!("the upload to {host} is over {} bytes; raise `max_upload`", self.max_upload);
+        Err(Refusal::new(Reason::UploadTooLarge, detail))
+    }
+
+    pub fn check_response(&self, host: &Host, size: u64) -> Result<(), Refusal> {
+        if size <= self.max_response {
+            return Ok(());
+        }
+        let detail =
+            format!("the response of {host} is over {} bytes; raise `max_response`", self.max_response);
+        Err(Refusal::new(Reason::ResponseTooLarge, detail))
+    }
+}
+
+impl Default for Terms {
+    fn default() -> Self {
+        Self {
+            mode: Mode::default(),
+            methods: Methods::default(),
+            websocket: true,
+            expires: None,
+            addresses: Vec::new(),
+            forward_headers: Vec::new(),
+            max_response: 1 << 30,
+            max_upload: 100 << 20,
+        }
+    }
+}
+
+impl Methods {
+    pub fn admit(&self, method: &Method) -> bool {
+        match self {
+            Self::Usual => {
+                !["TRACE", "TRACK", "CONNECT"].iter().any(|name| name.eq_ignore_ascii_case(method.as_str()))
+            }
+            Self::Only(methods) => {
+                methods.contains(method) || (method == Method::HEAD && methods.contains(&Method::GET))
+            }
+        }
+    }
+
+    pub fn overlap(&self, other: &Self) -> bool {
+        let any_admitted = |listed: &Self, by: &Self| match listed {
+            Self::Usual => *by == Self::Usual,
+            Self::Only(methods) => methods.iter().any(|method| by.admit(method)),
+        };
+        any_admitted(self, other) || any_admitted(other, self)
+    }
+}
+
+impl FromStr for Mode {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        [Self::Inspect, Self::Tunnel, Self::Tcp]
+            .into_iter()
+            .find(|mode| text.eq_ignore_ascii_case(&mode.to_string()))
+            .ok_or_else(|| format!("{text:?} is not a mode; use \"inspect\", \"tunnel\" or \"tcp\""))
+    }
+}
+
+impl fmt::Display for Mode {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(match self {
+            Self::Inspect => "inspect",
+            Self::Tunnel => "tunnel",
+            Self::Tcp => "tcp",
+        })
+    }
+}
+
+impl fmt::Display for HostPattern {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Exact(host) => host.fmt(f),
+            Self::Beneath(host) => write!(f, "*.{host}"),
+        }
+    }
+}
+
+/// Sorted, so that the order in which they were typed does not change a rule's name.
+pub(super) fn joined(items: impl IntoIterator<Item = impl ToString>) -> String {
+    let mut texts: Vec<_> = items.into_iter().map(|item| item.to_string()).collect();
+    texts.sort();
+    texts.dedup();
+    texts.join(",")
+}

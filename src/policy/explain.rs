@@ -1,0 +1,66 @@
+//! What can be said about a request before it is made.
+
+use std::sync::Arc;
+
+use http::{HeaderMap, Method};
+use jiff::Timestamp;
+
+use super::entry::joined;
+use super::{
+    Ask, Authority, Entry, Mode, Profile, Refusal, Request, Scheme, Terms, is_doh_request, split_url,
+};
+
+impl Request {
+    /// The request that a client would make for a typed URL. Without a scheme it is https.
+    pub fn from_url(method: Method, url: &str) -> Result<Self, Refusal> {
+        let (scheme, authority, rest) = split_url(url.trim()).map_err(Refusal::bad_request)?;
+        let scheme = scheme.unwrap_or(Scheme::Https);
+        let (_, authority) = Authority::with_user_info(authority).map_err(Refusal::bad_request)?;
+        let target = rest.split('#').next().unwrap_or_default();
+        let (path, query) =
+            target.split_once('?').map_or((target, None), |(path, query)| (path, Some(query)));
+        Ok(Self {
+            doh: is_doh_request(path, query, &HeaderMap::new()),
+            ..Self::plain(scheme, authority.or_port(scheme.default_port()), method, path)
+        })
+    }
+}
+
+impl Profile {
+    /// Like `decide`, but as a client would meet it: https goes through a tunnel unless it is inspected,
+    /// and a host that is an address needs no lookup to be checked.
+    pub fn foresee(&self, ask: &Ask, now: Timestamp) -> Result<&Arc<Entry>, Refusal> {
+        let https = ask.request().filter(|request| request.scheme == Scheme::Https);
+        let tunnel =
+            https.map(|request| self.decide(&Ask::Connect(request.destination.clone()), now)).transpose()?;
+        let entry = match tunnel {
+            Some(entry) if entry.terms.mode != Mode::Inspect => entry,
+            _ => self.decide(ask, now)?,
+        };
+        ask.host().address().map_or(Ok(()), |address| self.check_address(ask, entry, address, now))?;
+        Ok(entry)
+    }
+}
+
+impl Terms {
+    pub fn live_checks(&self) -> Vec<String> {
+        let unless_empty =
+            |lead: &str, list: String| if list.is_empty() { list } else { format!("{lead} {list}") };
+        let mut checks =
+            vec![format!("the host's address is public{}", unless_empty(", or in", joined(&self.addresses)))];
+        match self.mode {
+            Mode::Inspect => checks.extend([
+                "the origin's certificate is valid, and the request names no other host".into(),
+                "a redirect leads to something that is allowed too".into(),
+                format!(
+                    "it works with credentials stripped{}",
+                    unless_empty(", all but", joined(&self.forward_headers))
+                ),
+            ]),
+            Mode::Tunnel => checks.push("the TLS handshake names this host".into()),
+            Mode::Tcp => {}
+        }
+        checks.push(format!("at most {} bytes go out, and {} come back", self.max_upload, self.max_response));
+        checks
+    }
+}

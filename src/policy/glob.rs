@@ -1,0 +1,53 @@
+//! Wildcard matching over any sequence: the bytes of a segment, or the segments of a path.
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Token<T> {
+    /// Any number of items, or none.
+    Any,
+    One(T),
+}
+
+/// Takes at worst `pattern.len() * items.len()` steps, whatever the items are.
+pub fn matches<T, I>(pattern: &[Token<T>], items: &[I], fits: impl Fn(&T, &I) -> bool) -> bool {
+    let (mut at_token, mut at_item) = (0, 0);
+    let mut retry = None;
+    while let Some(item) = items.get(at_item) {
+        match (pattern.get(at_token), retry) {
+            (Some(Token::Any), _) => {
+                at_token += 1;
+                retry = Some((at_token, at_item));
+            }
+            (Some(Token::One(wanted)), _) if fits(wanted, item) => {
+                (at_token, at_item) = (at_token + 1, at_item + 1);
+            }
+            // Let the latest `Any` swallow one more item. An earlier one could gain nothing by it.
+            (_, Some((token, item))) => {
+                (at_token, at_item) = (token, item + 1);
+                retry = Some((at_token, at_item));
+            }
+            (_, None) => return false,
+        }
+    }
+    pattern[at_token..].iter().all(|token| matches!(token, Token::Any))
+}
+
+/// Whether some sequence matches both patterns.
+pub fn overlap<T>(left: &[Token<T>], right: &[Token<T>], agree: impl Fn(&T, &T) -> bool) -> bool {
+    // `reached[i][j]`: some sequence leads to token `i` of the left and token `j` of the right.
+    let mut reached = vec![vec![false; right.len() + 2]; left.len() + 2];
+    reached[0][0] = true;
+    for i in 0..=left.len() {
+        for j in 0..=right.len() {
+            match (left.get(i), right.get(j)) {
+                _ if !reached[i][j] => {}
+                (Some(Token::Any), _) | (_, Some(Token::Any)) => {
+                    reached[i + 1][j] = true;
+                    reached[i][j + 1] = true;
+                }
+                (Some(Token::One(a)), Some(Token::One(b))) if agree(a, b) => reached[i + 1][j + 1] = true,
+                _ => {}
+            }
+        }
+    }
+    reached[left.len()][right.len()]
+}

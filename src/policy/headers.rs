@@ -1,0 +1,84 @@
+//! Which of an agent's request headers may not leave.
+
+use http::{HeaderMap, HeaderName};
+
+use super::Terms;
+
+impl Terms {
+    /// Removes what these terms do not forward, and returns the names of what it removed.
+    pub fn strip(&self, headers: &mut HeaderMap) -> Vec<String> {
+        let is_barred = |name: &&HeaderName| {
+            (is_credential(name.as_str()) || is_override(name.as_str()))
+                && !self.forward_headers.contains(name)
+        };
+        let names: Vec<_> = headers.keys().filter(is_barred).map(HeaderName::to_string).collect();
+        for name in &names {
+            headers.remove(name);
+        }
+        names
+    }
+}
+
+/// With a key of its own, an agent could upload to somebody else's account on an allowed API.
+pub fn is_credential(name: &str) -> bool {
+    let is_telling = |word: &str| {
+        CREDENTIAL_WORDS.contains(&word) || CREDENTIAL_ENDINGS.iter().any(|ending| word.ends_with(ending))
+    };
+    name.split(['-', '_', '.']).any(is_telling) && !is_listed(NOT_CREDENTIALS, name)
+}
+
+/// These ask the origin to act on another method, path or host than the one that was judged.
+fn is_override(name: &str) -> bool {
+    is_listed(OVERRIDES, name)
+}
+
+/// Every API coins its own header, but from few words: `x-goog-api-key`, `private-token`, `x-auth-email`.
+const CREDENTIAL_WORDS: &[&str] = &[
+    "auth",
+    "authentication",
+    "authorization",
+    "bearer",
+    "cookie",
+    "cookie2",
+    "credential",
+    "credentials",
+    "jwt",
+    "key",
+    "passwd",
+];
+const CREDENTIAL_ENDINGS: &[&str] =
+    &["accesskey", "apikey", "appkey", "authkey", "password", "secret", "secretkey", "token"];
+
+/// These have such a word in them, but open no account, and protocols break without them.
+const NOT_CREDENTIALS: &[&str] = &[
+    "idempotency-key",
+    "sec-websocket-key",
+    "x-amz-server-side-encryption-aws-kms-key-id",
+    "x-amz-server-side-encryption-bucket-key-enabled",
+    "x-amzn-client-token",
+    "x-csrf-token",
+    "x-csrftoken",
+    "x-idempotency-key",
+    "x-xsrf-token",
+];
+
+const OVERRIDES: &[&str] = &[
+    "forwarded",
+    "x-forwarded-host",
+    "x-forwarded-server",
+    "x-host",
+    "x-http-host-override",
+    "x-http-method",
+    "x-http-method-override",
+    "x-method-override",
+    "x-original-host",
+    "x-original-uri",
+    "x-original-url",
+    "x-rewrite-url",
+];
+
+/// CGI and its heirs read `_` and `.` in a header's name as `-`.
+fn is_listed(list: &[&str], name: &str) -> bool {
+    let dashed = || name.bytes().map(|byte| if byte == b'_' || byte == b'.' { b'-' } else { byte });
+    list.iter().any(|listed| listed.len() == name.len() && listed.bytes().eq(dashed()))
+}

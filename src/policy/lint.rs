@@ -1,0 +1,108 @@
+//! Finds entries that contradict each other or can never apply.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+use super::{Ask, Citation, Destination, Entry, HostPattern, Profile, Terms, doh};
+
+pub struct Finding {
+    pub entry: Arc<Citation>,
+    pub key: &'static str,
+    pub message: String,
+}
+
+impl Profile {
+    /// Pairs of entries between which only their order could decide.
+    pub fn conflicts(&self) -> Vec<Finding> {
+        let pairs = self
+            .allowed
+            .values()
+            .flat_map(|entries| entries.iter().enumerate().map(|(index, entry)| (entry, &entries[..index])));
+        pairs.filter_map(|(entry, earlier)| earlier.iter().find_map(|other| conflict(entry, other))).collect()
+    }
+
+    /// Entries that are valid but grant nothing, or far more than they seem to.
+    pub fn doubts(&self, now: Timestamp) -> Vec<Finding> {
+        let doubts = self.entries().filter_map(|entry| {
+            let (key, message) = self.doubt(entry, now)?;
+            Some(Finding { entry: entry.citation.clone(), key, message })
+        });
+        doubts.collect()
+    }
+
+    fn doubt(&self, entry: &Entry, now: Timestamp) -> Option<(&'static str, String)> {
+        let (HostPattern::Exact(host) | HostPattern::Beneath(host)) = &entry.host;
+        let never = |why: &dyn std::fmt::Display| format!("this entry allows nothing: {why}");
+        let ask = Ask::Connect(Destination { host: host.clone(), port: entry.ports[0] });
+
+        if entry.is_expired(now) {
+            Some(("expires", never(&"it has expired")))
+        } else if let Err(refusal) = self.check_not_denied(host) {
+            Some(("host", never(&refusal)))
+        } else if let Some(Err(refusal)) = host.address().map(|ip| self.check_address(&ask, entry, ip, now)) {
+            Some(("host", never(&refusal)))
+        } else if entry.ports.contains(&doh::PORT) {
+            Some(("ports", format!("port {} is for DNS over TLS, and is always refused", doh::PORT)))
+        } else if entry.host.public_suffix() == Some(psl::Type::Private) {
+            Some(("host", format!("anyone can get a name under {host}, and receive uploads there")))
+        } else {
+            None
+        }
+    }
+}
+
+impl HostPattern {
+    /// A wildcard such as `*.com` or `*.co.uk`.
+    pub fn spans_a_registry(&self) -> bool {
+        self.public_suffix() == Some(psl::Type::Icann)
+    }
+
+    fn public_suffix(&self) -> Option<psl::Type> {
+        let Self::Beneath(host) = self else { return None };
+        let name = host.name()?.as_bytes();
+        psl::suffix(name).filter(|suffix| suffix.as_bytes() == name)?.typ()
+    }
+}
+
+fn conflict(entry: &Entry, other: &Entry) -> Option<Finding> {
+    let port = entry.ports.iter().find(|port| other.ports.contains(port))?;
+    let key = first_difference(&entry.terms, &other.terms)?;
+    let (host, there) = (&entry.host, &other.citation.source);
+    let message = if key == "mode" {
+        format!(
+            "{host}:{port} is {} here but {} at {there}; choose one mode",
+            entry.terms.mode, other.terms.mode
+        )
+    } else if entry.terms.methods.overlap(&other.terms.methods) && paths_tie(entry, other) {
+        format!(
+            "this entry ties with the one at {there} for some requests to {host}:{port}, and they differ; \
+             merge them, or give each its own methods or paths"
+        )
+    } else {
+        return None;
+    };
+    Some(Finding { entry: entry.citation.clone(), key, message })
+}
+
+fn paths_tie(entry: &Entry, other: &Entry) -> bool {
+    entry
+        .paths
+        .iter()
+        .any(|a| other.paths.iter().any(|b| a.specificity() == b.specificity() && a.overlaps(b)))
+}
+
+fn first_difference(a: &Terms, b: &Terms) -> Option<&'static str> {
+    let Terms { mode, methods, websocket, expires, addresses, forward_headers, max_response, max_upload } = a;
+    let keys = [
+        ("mode", *mode != b.mode),
+        ("methods", *methods != b.methods),
+        ("websocket", *websocket != b.websocket),
+        ("expires", *expires != b.expires),
+        ("addresses", *addresses != b.addresses),
+        ("forward_headers", *forward_headers != b.forward_headers),
+        ("max_response", *max_response != b.max_response),
+        ("max_upload", *max_upload != b.max_upload),
+    ];
+    keys.into_iter().find(|(_, differs)| *differs).map(|(key, _)| key)
+}

@@ -1,0 +1,76 @@
+//! What an agent may reach. Everything here is a pure function of plain values, time included, so the
+//! daemon and `explain` cannot disagree.
+
+mod address;
+mod ask;
+mod destination;
+mod doh;
+mod entry;
+mod explain;
+mod glob;
+mod headers;
+mod host;
+mod index;
+mod lint;
+mod path;
+mod profile;
+mod redirect;
+mod refusal;
+#[cfg(test)]
+mod tests;
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use ipnet::IpNet;
+
+pub use address::{non_public, parse_range};
+pub use ask::{Ask, BodySize, Request};
+pub use destination::{Authority, Destination, Scheme, split_url};
+pub use doh::{check_response_type, is_doh_request};
+pub use entry::{Citation, Deny, Entry, HostPattern, Methods, Mode, Terms};
+pub use headers::is_credential;
+pub use host::{Host, InvalidHost};
+pub use lint::Finding;
+pub use path::PathPattern;
+pub use profile::Profile;
+pub use refusal::{Failure, Reason, Refusal};
+
+/// Every profile in force, and the client addresses that get each one.
+pub struct Policy {
+    hash: Arc<str>,
+    profiles: Vec<Arc<Profile>>,
+    /// Longest prefix first.
+    clients: Vec<(IpNet, Arc<Profile>)>,
+}
+
+impl Policy {
+    pub fn new(hash: String, members: Vec<(Profile, Vec<IpNet>)>) -> Self {
+        let (mut profiles, mut clients) = (Vec::new(), Vec::new());
+        for (profile, ranges) in members {
+            let profile = Arc::new(profile);
+            clients.extend(ranges.into_iter().map(|range| (range, profile.clone())));
+            profiles.push(profile);
+        }
+        clients.sort_by_key(|(range, _)| std::cmp::Reverse(range.prefix_len()));
+        Self { hash: hash.into(), profiles, clients }
+    }
+
+    /// Identifies this policy in the audit log.
+    pub fn hash(&self) -> &Arc<str> {
+        &self.hash
+    }
+
+    pub fn profiles(&self) -> &[Arc<Profile>] {
+        &self.profiles
+    }
+
+    pub fn profile(&self, name: &str) -> Option<&Arc<Profile>> {
+        self.profiles.iter().find(|profile| **profile.name() == *name)
+    }
+
+    pub fn profile_for_client(&self, address: IpAddr) -> Option<&Arc<Profile>> {
+        let address = address.to_canonical();
+        self.clients.iter().find(|(range, _)| range.contains(&address)).map(|(_, profile)| profile)
+    }
+}

@@ -1,0 +1,264 @@
+//! The decision: host, then port, then the longest path, then the method. Nothing falls through.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use http::Method;
+use jiff::Timestamp;
+
+use super::entry::joined;
+use super::index::HostIndex;
+use super::path::{self, Case, Reading};
+use super::{
+    Ask, BodySize, Citation, Deny, Destination, Entry, Host, Methods, Reason, Refusal, Request, doh,
+    non_public,
+};
+
+/// All the rules of one task.
+pub struct Profile {
+    name: Arc<str>,
+    pub(super) allowed: HostIndex<Vec<Arc<Entry>>>,
+    denied: HostIndex<Arc<Denial>>,
+    /// Sorted.
+    expiries: Vec<Timestamp>,
+}
+
+impl Profile {
+    pub fn new(name: &str, mut entries: Vec<Entry>, mut denies: Vec<Deny>) -> Self {
+        // Where several rules would do, the one that is cited must not depend on the order of the files.
+        entries.sort_by(|a, b| a.citation.cmp(&b.citation));
+        denies.sort_by(|a, b| a.citation.cmp(&b.citation));
+
+        let mut expiries: Vec<_> = entries.iter().filter_map(|entry| entry.terms.expires).collect();
+        expiries.sort();
+        let mut allowed = HostIndex::new();
+        for entry in entries {
+            allowed.get_or_insert(&entry.host, || Vec::with_capacity(1)).push(Arc::new(entry));
+        }
+        let mut denied = HostIndex::new();
+        for Deny { hosts, category, citation } in denies {
+            let denial = Arc::new(Denial { category, citation });
+            hosts.iter().for_each(|host| denied.cover(host, &denial));
+        }
+        Self { name: name.into(), allowed, denied, expiries }
+    }
+
+    pub fn name(&self) -> &Arc<str> {
+        &self.name
+    }
+
+    pub fn entries(&self) -> impl Iterator<Item = &Arc<Entry>> {
+        self.allowed.values().flatten()
+    }
+
+    pub fn has_expiry_between(&self, after: Timestamp, until: Timestamp) -> bool {
+        let next = self.expiries.partition_point(|expiry| *expiry <= after);
+        self.expiries.get(next).is_some_and(|expiry| *expiry <= until)
+    }
+
+    /// The entry that allows `ask`, or why none does.
+    pub fn decide(&self, ask: &Ask, now: Timestamp) -> Result<&Arc<Entry>, Refusal> {
+        self.check_not_denied(ask.host())?;
+        if ask.destination().is_some_and(|destination| destination.port == doh::PORT) {
+            return Err(doh::refusal(format_args!("port {} is for DNS over TLS", doh::PORT)));
+        }
+        let entries = self.allowed.closest(ask.host()).ok_or_else(|| self.unlisted(ask))?;
+        match ask {
+            Ask::Lookup(..) => first_unexpired(&entries.iter().collect::<Vec<_>>(), now),
+            Ask::Connect(destination) => first_unexpired(&on_port(entries, destination)?, now),
+            Ask::Request(request) => decide_request(&on_port(entries, &request.destination)?, request, now),
+        }
+    }
+
+    /// Checks an address that the host of `ask` resolved to, once `entry` has allowed the name.
+    pub fn check_address(
+        &self,
+        ask: &Ask,
+        entry: &Entry,
+        address: IpAddr,
+        now: Timestamp,
+    ) -> Result<(), Refusal> {
+        let (host, address) = (ask.host(), address.to_canonical());
+        self.check_not_denied(&address.into())?;
+        let Some(kind) = non_public(address) else { return Ok(()) };
+
+        let names_it = |entry: &Entry| entry.terms.addresses.iter().any(|range| range.contains(&address));
+        // A DNS query has no port or path to choose an entry by, so any of the host's will do.
+        let siblings = self.allowed.closest(host).filter(|_| matches!(ask, Ask::Lookup(..)));
+        let fix = if address.is_unspecified() {
+            "it is never dialled".into()
+        } else if names_it(entry) || siblings.into_iter().flatten().any(|e| !e.is_expired(now) && names_it(e))
+        {
+            return Ok(());
+        } else {
+            format!(
+                "if that is expected, give its entry addresses = [\"{address}\"], \
+                 or beside --allow pass --allow-address {address}"
+            )
+        };
+        let detail = format!("{host} is at {address}, {kind}; {fix}");
+        Err(Refusal::new(Reason::AddressNotAllowed, detail).by(&entry.citation))
+    }
+
+    pub(super) fn check_not_denied(&self, host: &Host) -> Result<(), Refusal> {
+        let resolver = || doh::refusal(format_args!("{host} serves or signals encrypted DNS"));
+        if doh::is_provider(host) {
+            return Err(resolver());
+        }
+        let Some(denial) = self.denied.closest(host) else { return Ok(()) };
+        let Citation { source, purpose, .. } = &*denial.citation;
+        let refusal = match denial.category.as_deref() {
+            Some("doh") => resolver(),
+            category => {
+                let category = category.map(|name| format!(" as {name}")).unwrap_or_default();
+                let detail =
+                    format!("{host} is denied{category} by {source} ({purpose}), which outranks every allow");
+                Refusal::new(Reason::HostDenied, detail)
+            }
+        };
+        Err(refusal.by(&denial.citation))
+    }
+
+    fn unlisted(&self, ask: &Ask) -> Refusal {
+        let host = ask.host();
+        let flag = match ask.destination() {
+            Some(destination) if destination.port != 443 => destination.to_string(),
+            _ => host.to_string(),
+        };
+        let detail = format!(
+            "{host} is not on the allowlist of profile {}; add an entry, or pass --allow {flag}",
+            self.name
+        );
+        Refusal::new(Reason::HostNotAllowed, detail)
+    }
+}
+
+struct Denial {
+    category: Option<String>,
+    citation: Arc<Citation>,
+}
+
+/// Never empty.
+type Candidates<'a> = Vec<&'a Arc<Entry>>;
+
+fn on_port<'a>(entries: &'a [Arc<Entry>], destination: &Destination) -> Result<Candidates<'a>, Refusal> {
+    let Destination { host, port } = destination;
+    let found: Vec<_> = entries.iter().filter(|entry| entry.ports.contains(port)).collect();
+    if found.is_empty() {
+        let ports = joined(entries.iter().flat_map(|entry| &entry.ports));
+        let detail = format!(
+            "{host} is allowed on port {ports}, not {port}; add it to `ports`, or pass --allow {destination}"
+        );
+        return Err(Refusal::new(Reason::PortNotAllowed, detail).by(&entries[0].citation));
+    }
+    Ok(found)
+}
+
+fn first_unexpired<'a>(entries: &Candidates<'a>, now: Timestamp) -> Result<&'a Arc<Entry>, Refusal> {
+    entries.iter().copied().find(|entry| !entry.is_expired(now)).ok_or_else(|| {
+        let Entry { host, citation, .. } = &**entries[0];
+        let detail =
+            format!("the entry for {host} at {} has expired; its owner can renew it", citation.source);
+        Refusal::new(Reason::EntryExpired, detail).by(citation)
+    })
+}
+
+fn decide_request<'a>(
+    entries: &Candidates<'a>,
+    request: &Request,
+    now: Timestamp,
+) -> Result<&'a Arc<Entry>, Refusal> {
+    let destination = &request.destination;
+    if let Some(other) = request.also_named.iter().flatten().find(|name| !name.agrees_with(destination)) {
+        let detail = format!("the request goes to {destination} but names {other}; the two must agree");
+        return Err(Refusal::new(Reason::NameMismatch, detail));
+    }
+    if request.doh {
+        return Err(doh::refusal(format_args!("this is DNS over HTTPS")));
+    }
+    let entry = if entries.iter().flat_map(|entry| &entry.paths).all(|path| path.is_everything()) {
+        first_unexpired(&for_method(entries, request)?, now)?
+    } else {
+        choose_by_path(entries, request, now)?
+    };
+    check_payload(entry, request).map_err(|refusal| refusal.by(&entry.citation))?;
+    Ok(entry)
+}
+
+fn choose_by_path<'a>(
+    entries: &Candidates<'a>,
+    request: &Request,
+    now: Timestamp,
+) -> Result<&'a Arc<Entry>, Refusal> {
+    let host = &request.destination.host;
+    let refuse = |detail: String| Refusal::new(Reason::PathNotAllowed, detail).by(&entries[0].citation);
+    let readings = path::readings(&request.path).map_err(|fault| {
+        refuse(format!("{host} is allowed by path, and this path {fault}; send a plain one"))
+    })?;
+    let choices = |reading: &Reading, case: Case| {
+        let longest = longest_matches(entries, reading, case);
+        if longest.is_empty() {
+            let paths = joined(entries.iter().flat_map(|entry| &entry.paths).take(20));
+            return Err(refuse(format!("this path on {host} is outside {paths}; add it to `paths`")));
+        }
+        for_method(&longest, request)
+    };
+
+    let chosen = first_unexpired(&choices(&readings[0], Case::Exact)?, now)?;
+    for reading in &readings {
+        for case in [Case::Exact, Case::Ignored] {
+            if !choices(reading, case)?.iter().any(|other| other.terms == chosen.terms) {
+                return Err(refuse(format!(
+                    "{host} might read this path as one that another entry covers; spell it as that entry does"
+                )));
+            }
+        }
+    }
+    Ok(chosen)
+}
+
+fn longest_matches<'a>(entries: &Candidates<'a>, reading: &Reading, case: Case) -> Vec<&'a Arc<Entry>> {
+    let (mut best, mut found) = (None, Vec::new());
+    for entry in entries {
+        let matching = entry.paths.iter().filter(|pattern| pattern.matches(reading, case));
+        let rank = matching.map(|pattern| pattern.specificity()).max();
+        if rank > best {
+            best = rank;
+            found.clear();
+        }
+        if rank == best && rank.is_some() {
+            found.push(*entry);
+        }
+    }
+    found
+}
+
+fn for_method<'a>(entries: &Candidates<'a>, request: &Request) -> Result<Candidates<'a>, Refusal> {
+    let Request { method, destination, .. } = request;
+    let found: Vec<_> = entries.iter().copied().filter(|entry| entry.terms.methods.admit(method)).collect();
+    if found.is_empty() {
+        let detail =
+            format!("{method} is not allowed here on {}; add it to the entry's `methods`", destination.host);
+        return Err(Refusal::new(Reason::MethodNotAllowed, detail).by(&entries[0].citation));
+    }
+    Ok(found)
+}
+
+/// A read-only entry must not carry an upload under another name.
+fn check_payload(entry: &Entry, request: &Request) -> Result<(), Refusal> {
+    let (terms, host, method) = (&entry.terms, &request.destination.host, &request.method);
+    let is_read = |method: &Method| [Method::GET, Method::HEAD, Method::OPTIONS].contains(method);
+    let is_read_only = matches!(&terms.methods, Methods::Only(methods) if methods.iter().all(is_read));
+
+    if request.websocket && !terms.websocket {
+        let detail = format!("a WebSocket to {host} is not allowed; give its entry websocket = true");
+        Err(Refusal::new(Reason::MethodNotAllowed, detail))
+    } else if is_read_only && request.body != BodySize::Known(0) {
+        let detail = format!("{host} is read-only, so a {method} cannot have a body; add POST to `methods`");
+        Err(Refusal::new(Reason::MethodNotAllowed, detail))
+    } else if let BodySize::Known(size) = request.body {
+        terms.check_upload(host, size)
+    } else {
+        Ok(())
+    }
+}

@@ -1,0 +1,115 @@
+//! Why something did not go through.
+
+use std::sync::Arc;
+
+use serde::{Serialize, Serializer};
+
+use super::Citation;
+
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{detail}")]
+pub struct Refusal {
+    pub reason: Reason,
+    /// What happened and what to change. The agent reads it, and it quotes no path, query or header value.
+    pub detail: String,
+    /// The entry that decided, if one did.
+    pub by: Option<Arc<Citation>>,
+}
+
+/// The stable codes of refusals and failures.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Reason {
+    HostNotAllowed,
+    HostDenied,
+    PortNotAllowed,
+    MethodNotAllowed,
+    PathNotAllowed,
+    EntryExpired,
+    AddressNotAllowed,
+    DohBlocked,
+    NameMismatch,
+    RedirectNotAllowed,
+    ResponseTooLarge,
+    UploadTooLarge,
+    BadRequest,
+    AuthRequired,
+    RateLimited,
+    UpstreamFailed(Failure),
+    AuditUnavailable,
+    CertificateRejected,
+    ClientClosed,
+}
+
+/// The step at which an allowed origin could not be reached.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Failure {
+    NoSuchName,
+    NoAddress,
+    Dns,
+    DnsTimeout,
+    Connect,
+    ConnectTimeout,
+    Certificate,
+    Tls,
+    Http,
+    ResponseTimeout,
+    Interrupted,
+}
+
+impl Refusal {
+    pub fn new(reason: Reason, detail: impl Into<String>) -> Self {
+        Self { reason, detail: detail.into(), by: None }
+    }
+
+    pub fn bad_request(fault: impl ToString) -> Self {
+        Self::new(Reason::BadRequest, fault.to_string())
+    }
+
+    pub fn upstream(failure: Failure, detail: impl Into<String>) -> Self {
+        Self::new(Reason::UpstreamFailed(failure), detail)
+    }
+
+    pub fn by(self, citation: &Arc<Citation>) -> Self {
+        Self { by: Some(citation.clone()), ..self }
+    }
+}
+
+impl Reason {
+    pub fn code(self) -> &'static str {
+        match self {
+            Self::HostNotAllowed => "host_not_allowed",
+            Self::HostDenied => "host_denied",
+            Self::PortNotAllowed => "port_not_allowed",
+            Self::MethodNotAllowed => "method_not_allowed",
+            Self::PathNotAllowed => "path_not_allowed",
+            Self::EntryExpired => "entry_expired",
+            Self::AddressNotAllowed => "address_not_allowed",
+            Self::DohBlocked => "doh_blocked",
+            Self::NameMismatch => "name_mismatch",
+            Self::RedirectNotAllowed => "redirect_not_allowed",
+            Self::ResponseTooLarge => "response_too_large",
+            Self::UploadTooLarge => "upload_too_large",
+            Self::BadRequest => "bad_request",
+            Self::AuthRequired => "auth_required",
+            Self::RateLimited => "rate_limited",
+            Self::UpstreamFailed(_) => "upstream_failed",
+            Self::AuditUnavailable => "audit_unavailable",
+            Self::CertificateRejected => "certificate_rejected",
+            Self::ClientClosed => "client_closed",
+        }
+    }
+
+    /// Something broke, as opposed to the gateway saying no.
+    pub fn is_failure(self) -> bool {
+        matches!(
+            self,
+            Self::UpstreamFailed(_) | Self::AuditUnavailable | Self::CertificateRejected | Self::ClientClosed
+        )
+    }
+}
+
+impl Serialize for Reason {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(self.code())
+    }
+}

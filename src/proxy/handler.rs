@@ -1,0 +1,103 @@
+//! Answers one request, whichever HTTP version brought it.
+
+use std::sync::Arc;
+
+use http::header::{CONNECTION, PROXY_AUTHORIZATION};
+use http::{HeaderValue, Method, Request, StatusCode};
+use hyper::body::Incoming;
+use hyper::upgrade::Upgraded;
+use hyper_util::rt::TokioIo;
+use parking_lot::Mutex;
+
+use super::tunnel::Tunnel;
+use super::{Connection, Response, forward, parse, problem};
+use crate::audit::{Kind, Subject};
+use crate::gate::{Permit, Refused};
+use crate::policy::{Ask, Destination, Refusal, Scheme};
+
+pub struct Handler {
+    pub connection: Arc<Connection>,
+    /// Inside a tunnel, where every request must be going.
+    inside: Option<(Scheme, Destination)>,
+    handover: Mutex<Option<Handover>>,
+}
+
+/// What an HTTP/1 connection turns into once the response's head is written.
+pub enum Handover {
+    Tunnel(Tunnel),
+    WebSocket(Permit, TokioIo<Upgraded>),
+}
+
+impl Handler {
+    pub fn new(connection: &Arc<Connection>, inside: Option<(Scheme, Destination)>) -> Arc<Self> {
+        Arc::new(Self { connection: connection.clone(), inside, handover: Mutex::default() })
+    }
+
+    pub async fn answer(&self, request: Request<Incoming>) -> Response {
+        let is_connect = request.method() == Method::CONNECT;
+        match self.carry_out(request).await {
+            Ok((response, handover)) => {
+                *self.handover.lock() = handover;
+                response
+            }
+            Err(refused) => {
+                let mut response = problem::refusal(&refused);
+                // Bytes sent early for the tunnel must not be read as requests. After a 407, git tries again.
+                if is_connect && response.status() != StatusCode::PROXY_AUTHENTICATION_REQUIRED {
+                    response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+                }
+                response
+            }
+        }
+    }
+
+    pub fn take_handover(&self) -> Option<Handover> {
+        self.handover.lock().take()
+    }
+
+    pub async fn refuse_unparsed(&self, error: &hyper::Error) -> Refused {
+        let fault = if error.is_parse_too_large() {
+            "the request's head is over 64 KiB or 100 headers".into()
+        } else if self.inside.is_some() {
+            format!("this is not valid HTTP ({error}); for another protocol, give the entry mode = \"tcp\"")
+        } else {
+            format!(
+                "this is not valid HTTP ({error}); a host must be ASCII, and the proxy's URL start with http://"
+            )
+        };
+        self.refuse_malformed(Kind::Request, Refusal::bad_request(fault)).await
+    }
+
+    async fn carry_out(
+        &self,
+        mut request: Request<Incoming>,
+    ) -> Result<(Response, Option<Handover>), Refused> {
+        let Connection { client, proxy, .. } = &*self.connection;
+        let ask = match parse::ask(&mut request, self.inside.as_ref()) {
+            Ok(ask) => ask,
+            Err(refusal) => {
+                let kind = if request.method() == Method::CONNECT { Kind::Connect } else { Kind::Request };
+                return Err(self.refuse_malformed(kind, refusal).await);
+            }
+        };
+        let has_token = self.inside.is_none() && request.headers().contains_key(PROXY_AUTHORIZATION);
+        let permit = client.admit(ask, has_token).await?;
+
+        let result = match permit.ask() {
+            Ask::Connect(destination) => Box::pin(Tunnel::open(&proxy.upstream, &permit, destination))
+                .await
+                .map(|tunnel| (Response::default(), Some(Handover::Tunnel(tunnel)))),
+            _ => forward::forward(&proxy.upstream, &permit, request).await,
+        };
+        let result = result.map_err(|refusal| permit.refuse(refusal));
+        permit.record_status(result.as_ref().map_or_else(problem::status, |(response, _)| response.status()));
+        result
+    }
+
+    /// Nothing of a malformed request is logged or repeated: it may be a secret, and there is no telling where.
+    async fn refuse_malformed(&self, kind: Kind, refusal: Refusal) -> Refused {
+        let destination = self.inside.as_ref().map(|(_, destination)| destination);
+        let (host, port) = destination.map(|destination| (&destination.host, destination.port)).unzip();
+        self.connection.client.refuse(kind, Subject { host, port, ..Subject::default() }, refusal).await
+    }
+}

@@ -1,0 +1,140 @@
+//! What follows an allowed CONNECT, in each of the three modes.
+
+use std::sync::{Arc, Once};
+
+use tokio::io::AsyncWriteExt;
+use tokio::net::TcpStream;
+use tokio::time::timeout;
+use tokio_rustls::server::StartHandshake;
+
+use super::handler::Handler;
+use super::hello::{self, Hello};
+use super::socket::Socket;
+use super::{Broken, Connection, HEAD_TIMEOUT, http1, http2, relay};
+use crate::gate::Permit;
+use crate::os;
+use crate::policy::{Destination, Mode, Reason, Refusal, Scheme};
+use crate::tls::ALPN_HTTP2;
+use crate::upstream::Upstream;
+
+pub struct Tunnel {
+    permit: Permit,
+    destination: Destination,
+    /// An inspected tunnel has none: each request in it gets its own permit and connection.
+    origin: Option<TcpStream>,
+}
+
+impl Tunnel {
+    /// Dials before the 200, so that a failure can still be told in HTTP.
+    pub async fn open(
+        upstream: &Upstream,
+        permit: &Permit,
+        destination: &Destination,
+    ) -> Result<Self, Refusal> {
+        let origin = match permit.entry().terms.mode {
+            Mode::Inspect => None,
+            Mode::Tunnel | Mode::Tcp => Some(upstream.connect(permit).await?),
+        };
+        Ok(Self { permit: permit.clone(), destination: destination.clone(), origin })
+    }
+
+    pub async fn carry(mut self, connection: &Arc<Connection>) -> Result<(), Broken> {
+        let socket = &connection.socket;
+        if self.permit.entry().terms.mode != Mode::Tcp {
+            match Box::pin(self.opening(socket)).await {
+                Ok(Opening::Nothing) => return Ok(()),
+                Ok(Opening::Plain) => {
+                    self.origin = None;
+                    let handler = Handler::new(connection, Some((Scheme::Http, self.destination)));
+                    return Box::pin(http1::serve(handler, socket.clone())).await.map(drop);
+                }
+                Ok(Opening::Tls(hello)) if self.origin.is_none() => {
+                    return Box::pin(self.inspect(connection, hello)).await;
+                }
+                Ok(Opening::Tls(hello)) => socket.unread(&hello.bytes),
+                Err(refusal) => {
+                    self.permit.refuse(refusal);
+                    return Ok(socket.clone().write_all(&hello::ACCESS_DENIED).await?);
+                }
+            }
+        }
+        let mut origin = self.origin.ok_or(Broken)?;
+        os::reset_on_close(&origin, true)?;
+        relay::both_ways(&self.permit, (socket.clone(), socket.clone()), origin.split()).await?;
+        Ok(os::reset_on_close(&origin, false)?)
+    }
+
+    async fn opening(&self, socket: &Socket) -> Result<Opening, Refusal> {
+        let opening = async {
+            match socket.peek().await {
+                Ok(Some(hello::HANDSHAKE_RECORD)) => {
+                    hello::read(&mut socket.clone()).await.map(Box::new).map(Opening::Tls)
+                }
+                Ok(Some(_)) => Ok(Opening::Plain),
+                Ok(None) | Err(_) => Ok(Opening::Nothing),
+            }
+        };
+        let opening = timeout(HEAD_TIMEOUT, opening).await.map_err(|_| {
+            Refusal::bad_request(
+                "neither TLS nor HTTP began in 30 seconds; other protocols need mode = \"tcp\"",
+            )
+        })??;
+        if let Opening::Tls(hello) = &opening {
+            let client_hello = hello.parsed.client_hello();
+            // When inspecting, the gateway names the server to the origin itself, so the client need not.
+            if client_hello.server_name().is_some() || self.origin.is_some() {
+                self.permit.ask().check_server_name(client_hello.server_name())?;
+            }
+        }
+        Ok(opening)
+    }
+
+    async fn inspect(self, connection: &Arc<Connection>, hello: Box<Hello>) -> Result<(), Broken> {
+        let config = connection.proxy.leaves.for_host(&self.destination.host).map_err(|error| {
+            tracing::error!("cannot make a certificate for {}: {error}", self.destination.host);
+            Broken
+        })?;
+        let handshake =
+            StartHandshake::from_parts(hello.parsed, connection.socket.clone()).into_stream(config);
+        let stream =
+            match timeout(HEAD_TIMEOUT, handshake).await.unwrap_or_else(|elapsed| Err(elapsed.into())) {
+                Ok(stream) => stream,
+                Err(error) => {
+                    self.permit.refuse(handshake_failure(&self.destination, &error));
+                    return Ok(());
+                }
+            };
+        let handler = Handler::new(connection, Some((Scheme::Https, self.destination)));
+        if stream.get_ref().1.alpn_protocol() == Some(ALPN_HTTP2) {
+            Box::pin(http2::serve(handler, stream)).await
+        } else {
+            Box::pin(http1::serve(handler, stream)).await.map(drop)
+        }
+    }
+}
+
+enum Opening {
+    Nothing,
+    Plain,
+    Tls(Box<Hello>),
+}
+
+fn handshake_failure(destination: &Destination, error: &std::io::Error) -> Refusal {
+    use rustls::Error::{NoApplicationProtocol, PeerIncompatible};
+    let host = &destination.host;
+    if let Some(NoApplicationProtocol | PeerIncompatible(_)) = error.get_ref().and_then(|e| e.downcast_ref())
+    {
+        return Refusal::bad_request(format!(
+            "this client's TLS cannot be inspected ({error}); give the entry for {host} mode = \"tunnel\""
+        ));
+    }
+    // Some clients send an alert, and others just hang up.
+    let detail = format!(
+        "the client did not accept the gateway's certificate for {host} ({error}); make it trust the CA with \
+         `eval \"$(egressd env)\"` or `egressd ca print`, or if it pins certificates use mode = \"tunnel\""
+    );
+    // Once is enough for whoever is setting up, and an agent cannot flood the terminal with it.
+    static WARNED: Once = Once::new();
+    WARNED.call_once(|| tracing::warn!("{detail}"));
+    Refusal::new(Reason::CertificateRejected, detail)
+}

@@ -1,0 +1,92 @@
+//! Mints and caches what the gateway presents for each inspected host.
+
+use std::num::NonZeroUsize;
+use std::sync::Arc;
+
+use lru::LruCache;
+use parking_lot::Mutex;
+use rcgen::KeyPair;
+use rustls::ServerConfig;
+use rustls::crypto::aws_lc_rs::sign::any_ecdsa_type;
+use rustls::pki_types::PrivatePkcs8KeyDer;
+use rustls::sign::{CertifiedKey, SigningKey, SingleCertAndKey};
+use time::{Duration, OffsetDateTime};
+
+use super::{ALPN_HTTP1, ALPN_HTTP2, Authority, with_defaults};
+use crate::policy::Host;
+
+/// Under a wildcard, the agent chooses the names.
+const CAPACITY: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
+const RENEW_AFTER: Duration = Duration::days(1);
+
+pub struct Leaves {
+    authority: Authority,
+    /// One key serves every leaf, and is never stored.
+    key: KeyPair,
+    signer: Arc<dyn SigningKey>,
+    template: ServerConfig,
+    cache: Mutex<LruCache<Host, (OffsetDateTime, Arc<ServerConfig>)>>,
+}
+
+impl Leaves {
+    pub fn new(authority: Authority) -> Self {
+        let key = KeyPair::generate().expect("P-256 is always available");
+        let signer = any_ecdsa_type(&PrivatePkcs8KeyDer::from(key.serialize_der()).into())
+            .expect("rustls takes a P-256 key");
+        let nothing = Arc::new(rustls::server::ResolvesServerCertUsingSni::new());
+        let mut template = with_defaults(ServerConfig::builder_with_provider)
+            .with_no_client_auth()
+            .with_cert_resolver(nothing);
+        template.alpn_protocols = vec![ALPN_HTTP2.into(), ALPN_HTTP1.into(), b"http/1.0".into()];
+        Self { authority, key, signer, template, cache: Mutex::new(LruCache::new(CAPACITY)) }
+    }
+
+    pub fn for_host(&self, host: &Host) -> Result<Arc<ServerConfig>, rcgen::Error> {
+        self.for_host_at(host, OffsetDateTime::now_utc())
+    }
+
+    fn for_host_at(&self, host: &Host, now: OffsetDateTime) -> Result<Arc<ServerConfig>, rcgen::Error> {
+        if let Some((minted, config)) = self.cache.lock().get(host)
+            && (*minted..*minted + RENEW_AFTER).contains(&now)
+        {
+            return Ok(config.clone());
+        }
+        let leaf = CertifiedKey::new(self.authority.issue(host, &self.key, now)?, self.signer.clone());
+        let mut config = self.template.clone();
+        config.cert_resolver = Arc::new(SingleCertAndKey::from(leaf));
+        let config = Arc::new(config);
+        self.cache.lock().put(host.clone(), (now, config.clone()));
+        Ok(config)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::tls::Settings;
+
+    fn leaves() -> Leaves {
+        let state = tempfile::tempdir().unwrap();
+        Leaves::new(Authority::load(&Settings::or_generated(None, state.path()).unwrap()).unwrap())
+    }
+
+    #[test]
+    fn a_leaf_is_cached_and_minted_again_long_before_it_expires() {
+        let (leaves, host, now) = (leaves(), "a.test".parse().unwrap(), OffsetDateTime::now_utc());
+        let at = |hours| leaves.for_host_at(&host, now + Duration::hours(hours)).unwrap();
+        let first = at(0);
+        assert!(Arc::ptr_eq(&first, &at(23)));
+        let renewed = at(25);
+        assert!(!Arc::ptr_eq(&first, &renewed));
+        assert!(!Arc::ptr_eq(&renewed, &at(2)), "a clock that was set back needs a new leaf too");
+    }
+
+    #[test]
+    fn a_leaf_is_backdated_and_short_lived() {
+        let (leaves, now) = (leaves(), OffsetDateTime::now_utc());
+        let chain = leaves.authority.issue(&"a.test".parse().unwrap(), &leaves.key, now).unwrap();
+        let (_, leaf) = x509_parser::parse_x509_certificate(&chain[0]).unwrap();
+        assert!(leaf.validity().not_before.to_datetime() < now - Duration::minutes(30));
+        assert!(leaf.validity().not_after.to_datetime() <= now + Duration::days(7));
+    }
+}

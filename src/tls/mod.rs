@@ -1,0 +1,32 @@
+//! The certificate authority that inspection needs, its leaves, and whom the gateway trusts.
+
+mod authority;
+mod leaves;
+mod trust;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use rustls::crypto::{CryptoProvider, aws_lc_rs};
+use rustls::{ConfigBuilder, ConfigSide, WantsVerifier, WantsVersions};
+
+pub use authority::Authority;
+pub use leaves::Leaves;
+pub use trust::{Trust, read_certificates};
+
+pub const ALPN_HTTP1: &[u8] = b"http/1.1";
+pub const ALPN_HTTP2: &[u8] = b"h2";
+
+/// `[tls]` in egressd.toml: a CA of the operator's own.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Settings {
+    pub cert: PathBuf,
+    pub key: PathBuf,
+}
+
+fn with_defaults<S: ConfigSide>(
+    builder: fn(Arc<CryptoProvider>) -> ConfigBuilder<S, WantsVersions>,
+) -> ConfigBuilder<S, WantsVerifier> {
+    let builder = builder(Arc::new(aws_lc_rs::default_provider()));
+    builder.with_safe_default_protocol_versions().expect("the default provider has the default versions")
+}

@@ -1,0 +1,79 @@
+//! A body on its way through: counted, capped, and ended with an error unless it is whole.
+
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use bytes::Bytes;
+use hyper::body::{Body, Frame, Incoming, SizeHint};
+
+use super::pool::Lease;
+use super::root_cause;
+use crate::gate::{Direction, Permit, Refused};
+use crate::policy::{Failure, Reason, Refusal};
+
+pub struct Metered {
+    inner: Option<Incoming>,
+    permit: Permit,
+    direction: Direction,
+    _connection: Option<Lease>,
+}
+
+impl Metered {
+    pub(super) fn new(inner: Option<Incoming>, permit: &Permit, direction: Direction) -> Self {
+        Self { inner, permit: permit.clone(), direction, _connection: None }
+    }
+
+    /// Keeps the connection from others until this body is done with.
+    pub(super) fn holding(self, connection: Lease) -> Self {
+        Self { _connection: Some(connection), ..self }
+    }
+
+    fn pass(&self, frame: hyper::Result<Frame<Bytes>>) -> Result<Frame<Bytes>, Refusal> {
+        let mut frame = frame.map_err(|error| self.interruption(&error))?;
+        if let Some(data) = frame.data_ref() {
+            self.permit.spend(self.direction, data)?;
+        } else if let Some(trailers) = frame.trailers_mut().filter(|_| self.direction == Direction::Out) {
+            self.permit.record_stripped(self.permit.entry().terms.strip(trailers));
+        }
+        Ok(frame)
+    }
+
+    fn interruption(&self, error: &hyper::Error) -> Refusal {
+        use std::io::ErrorKind::{InvalidData, InvalidInput};
+        let cause = root_cause(error);
+        let is_malformed = cause
+            .downcast_ref()
+            .is_some_and(|e: &std::io::Error| matches!(e.kind(), InvalidData | InvalidInput));
+        match self.direction {
+            Direction::Out if is_malformed => {
+                Refusal::bad_request("the request's body is not validly chunked")
+            }
+            Direction::Out => {
+                Refusal::new(Reason::ClientClosed, "the client left before its request was whole")
+            }
+            Direction::In => {
+                let detail = format!("the response of {} broke off: {cause}", self.permit.ask().host());
+                Refusal::upstream(Failure::Interrupted, detail)
+            }
+        }
+    }
+}
+
+impl Body for Metered {
+    type Data = Bytes;
+    type Error = Refused;
+
+    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<Option<Result<Frame<Bytes>, Refused>>> {
+        let Some(inner) = &mut self.inner else { return Poll::Ready(None) };
+        let frame = ready!(Pin::new(inner).poll_frame(cx));
+        Poll::Ready(frame.map(|frame| self.pass(frame).map_err(|refusal| self.permit.refuse(refusal))))
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.inner.as_ref().is_none_or(Incoming::is_end_stream)
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.inner.as_ref().map_or(SizeHint::with_exact(0), Incoming::size_hint)
+    }
+}

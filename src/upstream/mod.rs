@@ -1,0 +1,131 @@
+//! Everything that touches the outside: lookups, sockets and pooled connections. Each takes a `Permit`.
+
+mod body;
+mod dial;
+mod origin;
+mod pool;
+mod resolver;
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::{Request, Response};
+use hyper::body::{Body, Incoming};
+use tokio::net::TcpStream;
+
+pub use body::Metered;
+pub use resolver::Resolved;
+
+use crate::gate::{Direction, Permit};
+use crate::policy::{Failure, Refusal};
+use crate::tls::Trust;
+use origin::{Connector, Origin};
+use pool::{Lease, Pool};
+use resolver::Resolver;
+
+/// A model may think for ten minutes before its first byte. Once a response has begun, there is no limit.
+const RESPONSE_HEAD_TIMEOUT: Duration = Duration::from_mins(30);
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Settings {
+    /// In place of the system's.
+    pub resolvers: Vec<SocketAddr>,
+    /// Trusted beside the system's roots.
+    pub ca_files: Vec<PathBuf>,
+}
+
+pub struct Upstream {
+    resolver: Resolver,
+    connector: Connector,
+    pool: Arc<Pool>,
+}
+
+impl Upstream {
+    pub fn new(settings: &Settings, trust: &Trust) -> Self {
+        Self {
+            resolver: Resolver::new(&settings.resolvers),
+            connector: Connector::new(trust),
+            pool: Arc::default(),
+        }
+    }
+
+    /// The addresses of the permit's host that pass the address guard.
+    pub async fn resolve(&self, permit: &Permit) -> Result<Resolved, Refusal> {
+        self.resolver.resolve(permit).await
+    }
+
+    /// Looks the host up once, and dials what was checked.
+    pub async fn connect(&self, permit: &Permit) -> Result<TcpStream, Refusal> {
+        dial::first_to_answer(permit, self.resolve(permit).await?.addresses).await
+    }
+
+    /// Sends the request to the permit's destination; of the request's URL, only path and query count.
+    pub async fn send(
+        &self,
+        permit: &Permit,
+        request: Request<Incoming>,
+    ) -> Result<Response<Metered>, Refusal> {
+        let request = request.map(|body| Metered::new(Some(body), permit, Direction::Out));
+        tokio::time::timeout(RESPONSE_HEAD_TIMEOUT, self.send_metered(permit, request)).await.unwrap_or_else(
+            |_| {
+                let detail = format!("{} sent no response in 30 minutes", permit.ask().host());
+                Err(Refusal::upstream(Failure::ResponseTimeout, detail))
+            },
+        )
+    }
+
+    /// Runs for as long as this is in use.
+    pub async fn upkeep(&self) {
+        self.pool.close_idle().await;
+    }
+
+    async fn send_metered(
+        &self,
+        permit: &Permit,
+        mut request: Request<Metered>,
+    ) -> Result<Response<Metered>, Refusal> {
+        let asked =
+            permit.ask().request().ok_or_else(|| Refusal::bad_request("the permit is not for a request"))?;
+        let respond = |response: Response<Incoming>, lease: Lease| {
+            response.map(|body| Metered::new(Some(body), permit, Direction::In).holding(lease))
+        };
+
+        // An origin may close an idle connection just as it is used. What is safe to repeat gets a new one.
+        if let Some(mut lease) = self.pool.take(permit, asked) {
+            let spare = spare_copy(&request, permit);
+            match lease.send(asked, request).await {
+                Ok(response) => return Ok(respond(response, lease)),
+                Err(mut failed) => {
+                    match failed.take_message().or(spare.filter(|_| !failed.error().is_parse())) {
+                        Some(again) => request = again,
+                        None => return Err(origin::failure(asked, failed.error())),
+                    }
+                }
+            }
+        }
+        let origin = Box::pin(async { self.connector.handshake(asked, self.connect(permit).await?).await });
+        let origin: Origin = origin.await?;
+        let mut lease = self.pool.adopt(permit, asked, origin);
+        match lease.send(asked, request).await {
+            Ok(response) => Ok(respond(response, lease)),
+            Err(failed) => Err(origin::failure(asked, failed.error())),
+        }
+    }
+}
+
+fn spare_copy(request: &Request<Metered>, permit: &Permit) -> Option<Request<Metered>> {
+    (request.method().is_idempotent() && request.body().is_end_stream()).then(|| {
+        let mut copy = Request::new(Metered::new(None, permit, Direction::Out));
+        *copy.method_mut() = request.method().clone();
+        *copy.uri_mut() = request.uri().clone();
+        *copy.headers_mut() = request.headers().clone();
+        copy
+    })
+}
+
+/// The innermost error says what happened; the ones around it only say where.
+fn root_cause<'a>(error: &'a (dyn std::error::Error + 'static)) -> &'a (dyn std::error::Error + 'static) {
+    std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error)
+}

@@ -1,0 +1,104 @@
+//! Looks up permitted names, and drops the addresses that may not be dialled.
+
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::time::{Duration, Instant};
+
+use hickory_resolver::config::{
+    LookupIpStrategy, NameServerConfig, ResolveHosts, ResolverConfig, ResolverOpts,
+};
+use hickory_resolver::net::NetError;
+use hickory_resolver::net::runtime::TokioRuntimeProvider;
+use hickory_resolver::proto::rr::Name;
+use hickory_resolver::{TokioResolver, system_conf};
+
+use crate::gate::Permit;
+use crate::policy::{Failure, Refusal};
+
+const DEADLINE: Duration = Duration::from_secs(8);
+const MAX_ADDRESSES: usize = 32;
+
+pub struct Resolver(TokioResolver);
+
+pub struct Resolved {
+    /// Never empty.
+    pub addresses: Vec<IpAddr>,
+    pub ttl: Duration,
+}
+
+impl Resolver {
+    pub fn new(servers: &[SocketAddr]) -> Self {
+        let mut options = ResolverOpts::default();
+        options.ip_strategy = LookupIpStrategy::Ipv4AndIpv6;
+        options.timeout = Duration::from_secs(2);
+        options.cache_size = 8192;
+        options.negative_max_ttl = Some(Duration::from_secs(30));
+        options.max_active_requests = 1024;
+        options.use_hosts_file = if servers.is_empty() { ResolveHosts::Always } else { ResolveHosts::Never };
+
+        let servers =
+            if servers.is_empty() { system_servers() } else { servers.iter().map(server_at).collect() };
+        // No search domains: the name that was judged is the only one asked for.
+        let config = ResolverConfig::from_name_servers(servers);
+        let builder = TokioResolver::builder_with_config(config, TokioRuntimeProvider::default());
+        Self(builder.with_options(options).build().expect("only encrypted transports can fail to build"))
+    }
+
+    pub async fn resolve(&self, permit: &Permit) -> Result<Resolved, Refusal> {
+        let host = permit.ask().host();
+        let mut resolved = match host.name() {
+            Some(name) => self.look_up(name).await.map_err(|error| failure(name, &error))?,
+            None => Resolved { addresses: host.address().into_iter().collect(), ttl: Duration::ZERO },
+        };
+        let mut refusal = None;
+        resolved.addresses.retain(|address| {
+            permit.check_address(*address).map_err(|refused| refusal.get_or_insert(refused)).is_ok()
+        });
+        if resolved.addresses.is_empty() {
+            return Err(refusal.unwrap_or_else(|| no_address(&host.to_string())));
+        }
+        Ok(resolved)
+    }
+
+    #[expect(clippy::disallowed_methods, reason = "only `resolve` calls this, with its permit's host")]
+    async fn look_up(&self, name: &str) -> Result<Resolved, NetError> {
+        let name = Name::from_labels(name.split('.').map(str::as_bytes))?;
+        let found =
+            tokio::time::timeout(DEADLINE, self.0.lookup_ip(name)).await.map_err(|_| NetError::Timeout)??;
+        Ok(Resolved {
+            addresses: found.iter().map(|address| address.to_canonical()).take(MAX_ADDRESSES).collect(),
+            ttl: found.valid_until().saturating_duration_since(Instant::now()),
+        })
+    }
+}
+
+fn system_servers() -> Vec<NameServerConfig> {
+    system_conf::read_system_conf().map(|(config, _)| config.name_servers).unwrap_or_else(|error| {
+        tracing::warn!(
+            "asking 127.0.0.1 for names, since /etc/resolv.conf is of no use ({error}); see --resolver"
+        );
+        vec![NameServerConfig::udp_and_tcp(Ipv4Addr::LOCALHOST.into())]
+    })
+}
+
+fn server_at(address: &SocketAddr) -> NameServerConfig {
+    let mut server = NameServerConfig::udp_and_tcp(address.ip());
+    server.connections.iter_mut().for_each(|connection| connection.port = address.port());
+    server
+}
+
+fn failure(name: &str, error: &NetError) -> Refusal {
+    match error {
+        _ if error.is_nx_domain() => {
+            Refusal::upstream(Failure::NoSuchName, format!("{name} does not exist in DNS"))
+        }
+        _ if error.is_no_records_found() => no_address(name),
+        NetError::Timeout => {
+            Refusal::upstream(Failure::DnsTimeout, format!("the resolver did not answer for {name}"))
+        }
+        _ => Refusal::upstream(Failure::Dns, format!("the resolver failed for {name}: {error}")),
+    }
+}
+
+fn no_address(name: &str) -> Refusal {
+    Refusal::upstream(Failure::NoAddress, format!("{name} has no address in DNS"))
+}

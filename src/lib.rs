@@ -16,6 +16,8 @@ mod os;
 mod policy;
 mod proxy;
 mod sandbox;
+#[cfg(test)]
+mod testing;
 mod tls;
 mod upstream;
 

@@ -41,11 +41,11 @@ impl Metrics {
             duration: register(&registry, Histogram::with_opts(duration.buckets(SECONDS.into()))?)?,
             policy_stale: gauge(
                 "policy_stale",
-                "1 while the last reload failed and an older policy is in force.",
+                "Whether the last reload failed, so that an older policy is in force.",
             )?,
             audit_writable: gauge(
                 "audit_writable",
-                "0 while the audit log cannot be written and nothing leaves.",
+                "Whether the audit log can be written. If not, nothing leaves.",
             )?,
             registry,
         })

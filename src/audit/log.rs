@@ -85,12 +85,17 @@ impl Log {
         self.noted.notify_one();
     }
 
+    /// For a refusal, which stands whether or not it can be written yet.
+    pub async fn note_and_write(&self, event: &Event<'_>) {
+        self.stream.note(event);
+        self.write_together().await;
+    }
+
     /// Writes noted events as they come. Without it they wait for the next commit, or half a second.
     pub async fn write_notes(&self) {
         loop {
             self.noted.notified().await;
-            tokio::task::yield_now().await;
-            let _ = self.stream.writer.lock().flush();
+            self.write_together().await;
         }
     }
 
@@ -108,6 +113,11 @@ impl Log {
         writer.file_fault = Some("it is sealed".into());
         writer.flush().and_then(|()| writer.file.sync_data()).at("seal the log in", folder.path())?;
         folder.release(name)
+    }
+
+    async fn write_together(&self) {
+        tokio::task::yield_now().await;
+        let _ = self.stream.writer.lock().flush();
     }
 }
 

@@ -1,1 +1,204 @@
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
+use proptest::prelude::*;
+use tempfile::TempDir;
+
+use super::chain::{self, Chain, Checkpoint, GENESIS, Parts};
+use super::key::SigningKey;
+use super::segment::Folder;
+use super::*;
+use crate::testing;
+
+fn open(state: &Path) -> Log {
+    Log::open(state, Settings::default(), Box::new(|_| ())).unwrap()
+}
+
+fn commit(log: &Log, detail: &str) {
+    let event = Event { detail: Some(detail), ..Event::new(Kind::Admin) };
+    tokio::runtime::Builder::new_current_thread().build().unwrap().block_on(log.commit(&event)).unwrap();
+}
+
+/// A state folder with one sealed stream: a checkpoint, three events and the seal.
+fn sealed() -> (TempDir, PathBuf) {
+    let state = tempfile::tempdir().unwrap();
+    let log = open(state.path());
+    ["one", "two", "three"].iter().for_each(|detail| commit(&log, detail));
+    log.seal().unwrap();
+    let path = segments(state.path()).remove(0);
+    (state, path)
+}
+
+fn segments(state: &Path) -> Vec<PathBuf> {
+    Folder::of_state(state).list().unwrap().streams.into_values().flatten().collect()
+}
+
+fn edit(path: &Path, change: impl FnOnce(&mut Vec<String>)) {
+    let mut lines = fs::read_to_string(path).unwrap().lines().map(String::from).collect();
+    change(&mut lines);
+    fs::write(path, lines.iter().map(|line| format!("{line}\n")).collect::<String>()).unwrap();
+}
+
+fn reports(state: &Path, witnessed: Vec<Link>) -> Vec<Report> {
+    verify(state, &VerifyingKey::of_state(state).unwrap(), witnessed).unwrap()
+}
+
+fn ends(state: &Path) -> Vec<End> {
+    reports(state, Vec::new()).iter().map(|report| report.end).collect()
+}
+
+fn problem(state: &Path) -> String {
+    reports(state, Vec::new()).into_iter().find_map(|report| report.problem).unwrap_or_default()
+}
+
+/// What someone without the key can do after an edit.
+fn rehash(lines: &mut [String]) {
+    let mut previous = GENESIS;
+    for line in lines {
+        let parts = Parts::of(line).unwrap();
+        previous = chain::link(&previous, parts.content.as_bytes());
+        *line = line.replace(parts.hash, str::from_utf8(&previous).unwrap());
+    }
+}
+
+#[test]
+fn an_edited_removed_reordered_or_added_line_is_found() {
+    type Change = fn(&mut Vec<String>);
+    let changes: [(Change, &str); 8] = [
+        (|lines| lines[2] = lines[2].replace("two", "2"), ":3: this line was edited"),
+        (|lines| drop(lines.remove(2)), ":3: event 3 should be here, not 4"),
+        (|lines| drop(lines.remove(0)), ":1: event 1 should be here"),
+        (|lines| lines.swap(1, 2), ":2: event 2 should be here, not 3"),
+        (|lines| lines.insert(2, lines[1].clone()), ":3: event 3 should be here, not 2"),
+        (|lines| lines.push(lines[1].clone()), ":6: this line comes after the seal"),
+        (|lines| lines[1] = lines[1].replace("\"}", "\",\"verdict\":\"deny\"}"), ":2: this line was edited"),
+        (
+            |lines| (lines[2] = lines[2].replace("two", "2"), rehash(lines)).1,
+            ":5: this checkpoint is not signed",
+        ),
+    ];
+    for (change, expected) in changes {
+        let (state, path) = sealed();
+        assert_eq!(ends(state.path()), [End::Sealed]);
+        edit(&path, change);
+        assert!(problem(state.path()).contains(expected), "{}", problem(state.path()));
+    }
+}
+
+#[test]
+fn a_cut_end_is_unproven_until_something_else_remembers_it() {
+    let (state, path) = sealed();
+    let whole = fs::read_to_string(&path).unwrap();
+    let seal: Link = serde_json::from_str(whole.lines().last().unwrap()).unwrap();
+    edit(&path, |lines| lines.truncate(3));
+    let [report] = &reports(state.path(), Vec::new())[..] else { panic!() };
+    assert_eq!((report.end, report.events, report.unsigned), (End::Unproven, 3, 2));
+    assert!(reports(state.path(), vec![seal])[0].problem.as_ref().unwrap().contains("cut short"));
+
+    fs::write(&path, whole).unwrap();
+    let next = open(state.path());
+    assert_eq!(ends(state.path()), [End::Sealed, End::Open]);
+    edit(&path, |lines| lines.truncate(3));
+    assert!(problem(state.path()).contains("cut short"));
+    fs::remove_file(&path).unwrap();
+    assert!(problem(state.path()).contains("files are gone"));
+    next.seal().unwrap();
+}
+
+#[test]
+fn a_log_written_anew_fails_against_the_real_key() {
+    let ((real, _), (forged, _)) = (sealed(), sealed());
+    let key = VerifyingKey::of_state(real.path()).unwrap();
+    assert_eq!(verify(forged.path(), &key, Vec::new()).unwrap()[0].end, End::Broken);
+}
+
+#[test]
+fn a_torn_last_line_is_set_aside_at_the_next_start() {
+    let (state, path) = sealed();
+    let whole = fs::read_to_string(&path).unwrap();
+    let kept = whole.trim_end().rfind('\n').unwrap() + 1;
+    fs::write(&path, &whole[..kept + 20]).unwrap();
+    fs::write(path.with_extension("").with_extension("open"), "").unwrap();
+    assert_eq!(ends(state.path()), [End::Unproven]);
+
+    open(state.path()).seal().unwrap();
+    assert_eq!(fs::read_to_string(&path).unwrap(), whole[..kept]);
+    assert_eq!(fs::read_to_string(path.with_extension("torn")).unwrap(), whole[kept..kept + 20]);
+    let [crashed, next] = &reports(state.path(), Vec::new())[..] else { panic!() };
+    assert_eq!((crashed.end, crashed.unsigned, next.end), (End::Unproven, 0, End::Sealed));
+}
+
+#[test]
+fn retention_takes_the_oldest_and_is_told_from_tampering() {
+    let (state, _) = sealed();
+    let (folder, key) = (Folder::of_state(state.path()), SigningKey::load_or_create(state.path()).unwrap());
+    let (stream, mut chain) =
+        ("29990101-000000-000000-0000", Chain::new("node", "29990101-000000-000000-0000"));
+    for (number, kind) in
+        (1..).zip([Checkpoint::Open, Checkpoint::Periodic, Checkpoint::Periodic, Checkpoint::Seal])
+    {
+        let mut line = Vec::new();
+        chain.append_checkpoint(&mut line, &key, kind, &[]);
+        fs::write(folder.path().join(format!("{stream}.{number:06}.jsonl")), line).unwrap();
+    }
+    let newest = segments(state.path()).split_off(2);
+    let max_size = newest.iter().map(|path| path.metadata().unwrap().len()).sum();
+    let settings = Settings { max_size, ..Settings::default() };
+    retention::apply(&folder, &settings, &key, SystemTime::now()).unwrap();
+    assert_eq!((segments(state.path()), ends(state.path())), (newest.clone(), vec![End::Sealed]));
+
+    fs::remove_file(&newest[0]).unwrap();
+    assert!(problem(state.path()).contains("event 2 should be here"));
+    edit(&folder.path().join("retention.json"), |lines| {
+        lines[0] = lines[0].replace("\"seq\":1", "\"seq\":2")
+    });
+    assert!(verify(state.path(), &key.verifying_key(), Vec::new()).is_err());
+
+    let _live = (folder.claim("live").unwrap(), folder.create_segment("live", 1).unwrap());
+    let later = SystemTime::now() + settings.retain * 2;
+    assert_eq!(retention::apply(&folder, &settings, &key, later).unwrap().len(), 2);
+    assert_eq!(segments(state.path()), [folder.path().join("live.000001.jsonl")]);
+}
+
+#[test]
+fn streams_are_read_as_one_in_time_order_and_then_followed() {
+    let state = tempfile::tempdir().unwrap();
+    let logs = [open(state.path()), open(state.path())];
+    let mut reader = Reader::new(state.path(), None);
+    let mut news = || {
+        reader.refresh().unwrap();
+        reader.by_ref().filter_map(|record| record.unwrap().detail).collect::<String>()
+    };
+    [(0, "a"), (1, "b"), (0, "c"), (0, "d"), (1, "e")]
+        .iter()
+        .for_each(|(log, text)| commit(&logs[*log], text));
+    assert_eq!(news(), "abcde");
+    commit(&logs[0], "f");
+    assert_eq!((news(), news()), ("f".into(), String::new()));
+}
+
+proptest! {
+    #![proptest_config(testing::seeded(200))]
+
+    #[test]
+    fn any_text_is_one_line_that_verifies(text in r#"(\PC|[\n\r"\\\x00\x1b]|,"hash":"|","signature":"){0,12}"#) {
+        let mut line = Vec::new();
+        let event = chain::to_json(&Event { detail: Some(&text), ..Event::new(Kind::Admin) });
+        Chain::new(&text, "stream").append(&mut line, &event);
+        let line = str::from_utf8(&line).unwrap().strip_suffix('\n').unwrap();
+        let parts = Parts::of(line).unwrap();
+        prop_assert!(!line.contains(['\n', '\r', '\x1b']) && parts.signature.is_none());
+        prop_assert_eq!(parts.hash.as_bytes(), chain::link(&GENESIS, parts.content.as_bytes()));
+        prop_assert_eq!(serde_json::from_str::<Record>(line).unwrap().detail, Some(text));
+    }
+
+    #[test]
+    fn no_changed_bit_leaves_a_log_sealed(at: prop::sample::Index, bit in 0..8_u8) {
+        let (state, path) = sealed();
+        let mut bytes = fs::read(&path).unwrap();
+        *at.get_mut(&mut bytes) ^= 1 << bit;
+        fs::write(&path, bytes).unwrap();
+        prop_assert_ne!(ends(state.path()), [End::Sealed]);
+    }
+}

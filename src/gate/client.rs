@@ -77,8 +77,7 @@ impl Client {
         };
         let event = event.refused(&refusal);
         if !self.gate.flood.folds(&event) {
-            // The answer is no, whether or not it can be written down.
-            let _ = self.gate.log.commit(&event).await;
+            self.gate.log.note_and_write(&event).await;
         }
         Refused { id, host: subject.host.cloned(), refusal }
     }

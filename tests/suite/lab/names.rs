@@ -1,0 +1,77 @@
+//! The upstream resolver.
+
+use std::collections::HashMap;
+use std::net::{IpAddr, SocketAddr, UdpSocket};
+use std::sync::Arc;
+
+use hickory_server::proto::op::{Message, ResponseCode};
+use hickory_server::proto::rr::{RData, Record};
+use parking_lot::Mutex;
+
+pub struct Names {
+    pub address: SocketAddr,
+    state: Arc<Mutex<State>>,
+}
+
+#[derive(Default)]
+struct State {
+    answers: HashMap<String, Result<Vec<IpAddr>, ResponseCode>>,
+    asked: Vec<String>,
+}
+
+impl Names {
+    /// Every name is at 127.0.0.1 unless it is set, and no answer may be cached.
+    pub fn start() -> Self {
+        let socket = UdpSocket::bind("127.0.0.1:0").unwrap();
+        let names = Self { address: socket.local_addr().unwrap(), state: Arc::default() };
+        let (state, mut packet) = (names.state.clone(), [0; 1500]);
+        std::thread::spawn(move || {
+            while let Ok((size, peer)) = socket.recv_from(&mut packet) {
+                let reply = state.lock().answer(Message::from_vec(&packet[..size]).unwrap());
+                socket.send_to(&reply.to_vec().unwrap(), peer).unwrap();
+            }
+        });
+        names
+    }
+
+    pub fn set(&self, name: &str, addresses: &str) {
+        let addresses: Vec<IpAddr> = addresses.split_whitespace().map(|text| text.parse().unwrap()).collect();
+        // A broken guard must not be able to make a test dial anything real.
+        assert!(addresses.iter().all(|address| address.to_canonical().is_loopback()));
+        self.state.lock().answers.insert(name.into(), Ok(addresses));
+    }
+
+    pub fn fail(&self, name: &str, code: ResponseCode) {
+        self.state.lock().answers.insert(name.into(), Err(code));
+    }
+
+    /// Each as "TYPE name", sorted.
+    pub fn asked(&self) -> Vec<String> {
+        let mut asked = self.state.lock().asked.clone();
+        asked.sort();
+        asked
+    }
+}
+
+impl State {
+    fn answer(&mut self, query: Message) -> Message {
+        let question = query.queries[0].clone();
+        let name = question.name().to_ascii().trim_end_matches('.').to_owned();
+        self.asked.push(format!("{} {name}", question.query_type()));
+
+        let mut reply = Message::response(query.metadata.id, query.metadata.op_code);
+        match self.answers.get(&name).cloned().unwrap_or(Ok(vec![[127, 0, 0, 1].into()])) {
+            Ok(addresses) => {
+                let data = addresses
+                    .into_iter()
+                    .map(RData::from)
+                    .filter(|data| data.record_type() == question.query_type());
+                reply.answers =
+                    data.map(|data| Record::from_rdata(question.name().clone(), 0, data)).collect();
+            }
+            Err(code) => reply.metadata.response_code = code,
+        }
+        reply.queries = query.queries;
+        reply
+    }
+}

@@ -1,0 +1,16 @@
+//! The built binary, from outside: real sockets, real clients, and origins that remember what reached them.
+//! All traffic stays on loopback.
+
+#![allow(clippy::disallowed_methods, reason = "the tests are the clients")]
+
+mod audit_log;
+mod commands;
+mod decisions;
+mod forwarding;
+mod lab;
+mod lifecycle;
+mod project;
+mod resolver;
+mod sandbox;
+mod tls;
+mod tunnels;

@@ -1,0 +1,68 @@
+//! An HTTP/1.1 origin, plain and over TLS, that answers every request with the same kibibyte.
+
+use std::convert::Infallible;
+use std::path::Path;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use http_body_util::Full;
+use hyper::server::conn::http1::Builder;
+use hyper::service::service_fn;
+use hyper_util::rt::TokioIo;
+use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+use rustls::ServerConfig;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::TcpListener;
+use tokio_rustls::TlsAcceptor;
+
+use crate::Result;
+
+pub const BODY: &[u8] = &[b'x'; 1024];
+
+#[derive(Clone, Copy)]
+pub struct Ports {
+    pub plain: u16,
+    pub tls: u16,
+}
+
+/// Writes its CA to `origin-ca.pem` in the folder.
+pub async fn start(folder: &Path) -> Result<Ports> {
+    let (ca, key) = (authority("origin")?, KeyPair::generate()?);
+    std::fs::write(folder.join("origin-ca.pem"), ca.pem())?;
+    let leaf = CertificateParams::new(["localhost".into()])?.signed_by(&key, &ca)?;
+    let config = ServerConfig::builder_with_provider(Arc::new(rustls::crypto::aws_lc_rs::default_provider()))
+        .with_safe_default_protocol_versions()?
+        .with_no_client_auth()
+        .with_single_cert(vec![leaf.into()], key.serialize_der().try_into()?)?;
+    Ok(Ports { plain: listen(None).await?, tls: listen(Some(Arc::new(config).into())).await? })
+}
+
+pub fn authority(name: &str) -> Result<CertifiedIssuer<'static, KeyPair>> {
+    let mut params = CertificateParams::default();
+    params.distinguished_name.push(DnType::CommonName, name);
+    params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    Ok(CertifiedIssuer::self_signed(params, KeyPair::generate()?)?)
+}
+
+async fn listen(tls: Option<TlsAcceptor>) -> Result<u16> {
+    let listener = TcpListener::bind("127.0.0.1:0").await?;
+    let port = listener.local_addr()?.port();
+    tokio::spawn(async move {
+        while let Ok((stream, _)) = listener.accept().await {
+            let tls = tls.clone();
+            tokio::spawn(async move {
+                stream.set_nodelay(true)?;
+                match tls {
+                    Some(tls) => serve(tls.accept(stream).await?).await,
+                    None => serve(stream).await,
+                }
+            });
+        }
+    });
+    Ok(port)
+}
+
+async fn serve(stream: impl AsyncRead + AsyncWrite + Unpin) -> Result<()> {
+    let answer = |_| async { Ok::<_, Infallible>(http::Response::new(Full::new(Bytes::from_static(BODY)))) };
+    Ok(Builder::new().serve_connection(TokioIo::new(stream), service_fn(answer)).await?)
+}

@@ -1,0 +1,137 @@
+//! The proxies under test: each on the first core, with an allowlist, a log in a file and no cache.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+use std::process::{Child, Command, Stdio};
+use std::sync::Arc;
+use std::time::Duration;
+
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
+use rustls::{ClientConfig, RootCertStore};
+use tokio_rustls::TlsConnector;
+
+use crate::Result;
+use crate::origin::{self, Ports};
+
+/// Some OpenSSL builds prefer P-384, which would slow Squid's handshakes threefold.
+const OPENSSL_CONF: &str = "openssl_conf = init\n[init]\nssl_conf = ssl\n[ssl]\nsystem_default = tls\n[tls]\nGroups = X25519:P-256\n";
+
+pub struct Proxy {
+    pub name: &'static str,
+    pub port: u16,
+    pub tls: TlsConnector,
+    process: Child,
+}
+
+impl Proxy {
+    pub async fn egressd(folder: &Path, Ports { plain, tls }: Ports) -> Result<Self> {
+        let entry = format!("host = 'localhost'\nports = [{plain}, {tls}]\naddresses = ['127.0.0.1']");
+        fs::write(
+            folder.join("allow.toml"),
+            format!("[[allow]]\nowner = 'bench'\nreason = 'bench'\n{entry}"),
+        )?;
+        fs::write(
+            folder.join("egressd.toml"),
+            "allowlist = 'allow.toml'\nstate_dir = 'state'\nupstream_ca = 'origin-ca.pem'",
+        )?;
+        let mut command = on_first_core(env!("CARGO_BIN_EXE_egressd"), folder);
+        command.args(["serve", "--config", "egressd.toml"]);
+        Self::start("egressd", 3128, command, &folder.join("state/keys/ca.pem")).await
+    }
+
+    pub async fn squid(folder: &Path, Ports { plain, tls }: Ports, unpacked: &str) -> Result<Self> {
+        // Started by root, Squid becomes another user.
+        fs::set_permissions(folder, fs::Permissions::from_mode(0o777))?;
+        let ca = origin::authority("Squid")?;
+        fs::write(folder.join("squid-ca.pem"), ca.pem() + &ca.key().serialize_pem())?;
+        fs::write(folder.join("openssl.cnf"), OPENSSL_CONF)?;
+        let here = folder.display();
+        let config = format!(
+            "http_port 127.0.0.1:3129 ssl-bump tls-cert={here}/squid-ca.pem generate-host-certificates=on
+             sslcrtd_program {unpacked}/usr/lib/squid/security_file_certgen
+             tls_outgoing_options cafile={here}/origin-ca.pem
+             acl hello at_step SslBump1
+             ssl_bump peek hello
+             ssl_bump bump all
+             acl hosts dstdomain localhost
+             acl ports port {plain} {tls}
+             http_access allow hosts ports
+             http_access deny all
+             cache deny all
+             access_log stdio:{here}/access.log
+             cache_log {here}/cache.log
+             pid_filename none
+             pinger_enable off
+             shutdown_lifetime 0 seconds
+             dns_nameservers 127.0.0.1
+             visible_hostname bench
+             mime_table {unpacked}/usr/share/squid/mime.conf
+             icon_directory {unpacked}/usr/share/squid/icons
+             error_directory {unpacked}/usr/share/squid-langpack/templates
+             err_page_stylesheet /dev/null
+             unlinkd_program {unpacked}/usr/lib/squid/unlinkd
+             logfile_daemon {unpacked}/usr/lib/squid/log_file_daemon\n"
+        );
+        fs::write(folder.join("squid.conf"), config)?;
+        let mut command = on_first_core(&format!("{unpacked}/usr/sbin/squid"), folder);
+        let libraries = format!("{unpacked}/usr/lib/{}-linux-gnu", std::env::consts::ARCH);
+        command.env("LD_LIBRARY_PATH", libraries).env("OPENSSL_CONF", folder.join("openssl.cnf"));
+        command.args(["-N", "-n", "bench", "-f", "squid.conf"]);
+        Self::start("Squid", 3129, command, &folder.join("squid-ca.pem")).await
+    }
+
+    /// User and system time, of all its threads.
+    pub fn cpu_time(&self) -> Result<Duration> {
+        let mut nanos = 0;
+        for thread in fs::read_dir(format!("/proc/{}/task", self.process.id()))? {
+            let figures = fs::read_to_string(thread?.path().join("schedstat"))?;
+            nanos += figures.split(' ').next().unwrap_or_default().parse::<u64>()?;
+        }
+        Ok(Duration::from_nanos(nanos))
+    }
+
+    pub fn resident_mib(&self) -> Result<f64> {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.process.id()))?;
+        let kib = status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.trim().strip_suffix(" kB"));
+        Ok(kib.ok_or("no VmRSS")?.parse::<f64>()? / 1024.0)
+    }
+
+    async fn start(name: &'static str, port: u16, mut command: Command, ca: &Path) -> Result<Self> {
+        let mut process = command.stderr(Stdio::piped()).spawn()?;
+        for _ in 0..100 {
+            tokio::time::sleep(Duration::from_millis(100)).await;
+            if ca.exists() && std::net::TcpStream::connect(("127.0.0.1", port)).is_ok() {
+                let mut roots = RootCertStore::empty();
+                roots.add(CertificateDer::from_pem_file(ca)?)?;
+                let config = ClientConfig::builder_with_provider(Arc::new(
+                    rustls::crypto::aws_lc_rs::default_provider(),
+                ))
+                .with_safe_default_protocol_versions()?
+                .with_root_certificates(roots)
+                .with_no_client_auth();
+                return Ok(Self { name, port, tls: Arc::new(config).into(), process });
+            }
+        }
+        process.kill()?;
+        Err(format!("{name} did not start: {}", String::from_utf8_lossy(&process.wait_with_output()?.stderr))
+            .into())
+    }
+}
+
+impl Drop for Proxy {
+    fn drop(&mut self) {
+        let _ = rustix::process::kill_process(
+            rustix::process::Pid::from_child(&self.process),
+            rustix::process::Signal::TERM,
+        );
+        let _ = self.process.wait();
+    }
+}
+
+fn on_first_core(program: &str, folder: &Path) -> Command {
+    let mut command = Command::new("taskset");
+    command.args(["--cpu-list", "0", program]).current_dir(folder);
+    command
+}

@@ -125,14 +125,15 @@ impl Upkeep {
 
     fn rotate(&mut self, writer: &mut Writer) -> Result<(), FileError> {
         let Stream { name, folder, .. } = &*self.stream.clone();
-        self.sign(writer);
-        writer.flush().at("write to", folder.path())?;
+        // A faulty file is let go of unwritten: if it was deleted, it holds the very space that is needed.
         if writer.file_fault.is_some() {
             os::create_private_dir(folder.path())?;
             writer.claim = folder.claim(name)?;
+        } else {
+            self.sign(writer);
+            writer.flush().at("write to", folder.path())?;
         }
-        writer.file = Arc::new(folder.create_segment(name, self.segment + 1)?);
-        writer.file_fault = None;
+        writer.switch_to(folder.create_segment(name, self.segment + 1)?);
         (self.segment, self.begun, self.synced_size) = (self.segment + 1, Instant::now(), 0);
         Ok(())
     }

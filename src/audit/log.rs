@@ -15,7 +15,7 @@ use super::chain::{Chain, Checkpoint, to_json};
 use super::keeper::Keeper;
 use super::key::SigningKey;
 use super::segment::{self, Folder};
-use super::{Event, Kind, Settings, recovery};
+use super::{Event, Kind, Settings, recovery, retention};
 use crate::os::{self, At, FileError};
 
 /// How much may wait in memory for a full disk to have room again.
@@ -36,10 +36,11 @@ pub struct Log {
 }
 
 impl Log {
-    pub fn open(state: &Path, settings: Settings, observer: Observer) -> Result<Self, FileError> {
+    pub fn open(state: &Path, settings: Option<Settings>, observer: Observer) -> Result<Self, FileError> {
         let key = SigningKey::load_or_create(state)?;
         let folder = Folder::of_state(state);
         os::create_private_dir(folder.path())?;
+        let settings = retention::agree_on_limits(&folder, settings)?;
         let inherited = recovery::inherit(&folder)?;
 
         let name = segment::new_stream_name();
@@ -48,6 +49,7 @@ impl Log {
             file: Arc::new(folder.create_segment(&name, 1)?),
             chain: Chain::new(&os::hostname(), &name),
             backlog: Vec::new(),
+            is_mid_line: false,
             written_through: 0,
             write_error: None,
             file_fault: None,
@@ -133,8 +135,9 @@ pub(super) struct Writer {
     pub claim: File,
     pub file: Arc<File>,
     pub chain: Chain,
-    /// Chained but not yet written. After a short write it starts in the middle of a line.
+    /// Chained but not yet written.
     pub backlog: Vec<u8>,
+    is_mid_line: bool,
     written_through: u64,
     write_error: Option<String>,
     /// Why the file is no good although it takes writes.
@@ -173,11 +176,20 @@ impl Writer {
         result
     }
 
+    /// The rest of a half-written line stays behind with its beginning.
+    pub fn switch_to(&mut self, file: File) {
+        if std::mem::take(&mut self.is_mid_line) {
+            let rest = self.backlog.iter().position(|byte| *byte == b'\n').map_or(0, |end| end + 1);
+            self.backlog.drain(..rest);
+        }
+        (self.file, self.file_fault) = (Arc::new(file), None);
+    }
+
     fn write_backlog(&mut self) -> io::Result<()> {
         while !self.backlog.is_empty() {
             match (&*self.file).write(&self.backlog) {
                 Ok(0) => return Err(io::ErrorKind::WriteZero.into()),
-                Ok(written) => drop(self.backlog.drain(..written)),
+                Ok(written) => self.is_mid_line = self.backlog.drain(..written).next_back() != Some(b'\n'),
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
                 Err(error) => return Err(error),
             }

@@ -15,6 +15,8 @@ mod verify;
 
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 pub use chain::Link;
 pub use event::{Actor, Event, Id, Kind, Outcome, Subject, Verdict};
 pub use key::VerifyingKey;
@@ -23,7 +25,7 @@ pub use read::{Reader, Record};
 pub use verify::{End, Report, verify};
 
 /// `[audit]` in egressd.toml.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Settings {
     pub retain: Duration,
     pub max_size: u64,

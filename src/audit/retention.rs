@@ -22,6 +22,23 @@ pub struct Removed {
     pub lines_through: BTreeMap<String, Link>,
 }
 
+/// Processes share the folder. One whose config sets no limits must not cut what another's promised to keep.
+pub fn agree_on_limits(folder: &Folder, own: Option<Settings>) -> Result<Settings, FileError> {
+    let path = folder.path().join("limits.json");
+    let stored = fs::read(&path).ok().and_then(|json| serde_json::from_slice::<Settings>(&json).ok());
+    match own {
+        Some(own) if stored != Some(own) => os::replace_file(&path, &to_json(&own), 0o640).map(|()| own),
+        Some(own) => Ok(own),
+        None => {
+            let (usual, stored) = (Settings::default(), stored.unwrap_or_default());
+            Ok(Settings {
+                retain: usual.retain.max(stored.retain),
+                max_size: usual.max_size.max(stored.max_size),
+            })
+        }
+    }
+}
+
 /// Returns the names of the files that it removed.
 pub fn apply(
     folder: &Folder,
@@ -93,8 +110,9 @@ fn select(folder: &Folder, settings: &Settings, now: SystemTime) -> Result<Vec<S
     let listing = folder.list()?;
     let (mut total, mut segments) = (0, Vec::new());
     for (stream, paths) in &listing.streams {
-        // Never earlier than the segment before, so that a stream only ever loses its beginning.
-        let mut modified = SystemTime::UNIX_EPOCH;
+        // Never earlier than the segment before, so that a stream only ever loses its beginning. Nor than
+        // the stream's name, or a backdated file could get a signature that excuses newer streams.
+        let Some(mut modified) = segment::start_of(stream) else { continue };
         for path in paths {
             let metadata = fs::metadata(path).at("read", path)?;
             modified = modified.max(metadata.modified().at("read", path)?);

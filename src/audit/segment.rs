@@ -5,8 +5,11 @@ use std::fs::{self, File, TryLockError};
 use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use jiff::Timestamp;
+use jiff::civil::DateTime;
+use jiff::tz::Offset;
 
 use super::Link;
 use crate::os::{self, At, FileError};
@@ -43,6 +46,11 @@ pub struct Tail {
 /// Sorts by time, and is unique among processes.
 pub fn new_stream_name() -> String {
     format!("{}-{}", Timestamp::now().strftime("%Y%m%d-%H%M%S-%6f"), hex::encode(os::random::<2>()))
+}
+
+pub fn start_of(stream: &str) -> Option<SystemTime> {
+    let time = DateTime::strptime("%Y%m%d-%H%M%S", stream.get(..15)?).ok()?;
+    Offset::UTC.to_timestamp(time).ok()?.try_into().ok()
 }
 
 impl Folder {

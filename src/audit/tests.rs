@@ -12,7 +12,7 @@ use super::*;
 use crate::testing;
 
 fn open(state: &Path) -> Log {
-    Log::open(state, Settings::default(), Box::new(|_| ())).unwrap()
+    Log::open(state, None, Box::new(|_| ())).unwrap()
 }
 
 fn commit(log: &Log, detail: &str) {
@@ -126,15 +126,15 @@ fn a_torn_last_line_is_set_aside_at_the_next_start() {
     assert_eq!(fs::read_to_string(&path).unwrap(), whole[..kept]);
     assert_eq!(fs::read_to_string(path.with_extension("torn")).unwrap(), whole[kept..kept + 20]);
     let [crashed, next] = &reports(state.path(), Vec::new())[..] else { panic!() };
-    assert_eq!((crashed.end, crashed.unsigned, next.end), (End::Unproven, 0, End::Sealed));
+    assert_eq!((crashed.end, crashed.unsigned, next.end), (End::Unproven, 3, End::Sealed));
 }
 
 #[test]
 fn retention_takes_the_oldest_and_is_told_from_tampering() {
     let (state, _) = sealed();
     let (folder, key) = (Folder::of_state(state.path()), SigningKey::load_or_create(state.path()).unwrap());
-    let (stream, mut chain) =
-        ("29990101-000000-000000-0000", Chain::new("node", "29990101-000000-000000-0000"));
+    let stream = &segment::new_stream_name();
+    let mut chain = Chain::new("node", stream);
     for (number, kind) in
         (1..).zip([Checkpoint::Open, Checkpoint::Periodic, Checkpoint::Periodic, Checkpoint::Seal])
     {
@@ -155,10 +155,36 @@ fn retention_takes_the_oldest_and_is_told_from_tampering() {
     });
     assert!(verify(state.path(), &key.verifying_key(), Vec::new()).is_err());
 
-    let _live = (folder.claim("live").unwrap(), folder.create_segment("live", 1).unwrap());
+    let live = &segment::new_stream_name();
+    let _open = (folder.claim(live).unwrap(), folder.create_segment(live, 1).unwrap());
     let later = SystemTime::now() + settings.retain * 2;
     assert_eq!(retention::apply(&folder, &settings, &key, later).unwrap().len(), 2);
-    assert_eq!(segments(state.path()), [folder.path().join("live.000001.jsonl")]);
+    assert_eq!(segments(state.path()), [folder.path().join(format!("{live}.000001.jsonl"))]);
+}
+
+#[test]
+fn a_backdated_file_gets_no_removal_signed() {
+    let (state, _) = sealed();
+    let (folder, key) = (Folder::of_state(state.path()), SigningKey::load_or_create(state.path()).unwrap());
+    for planted in ["99999999", "29990101-000000-000000-0000"] {
+        folder.create_segment(planted, 1).unwrap();
+    }
+    for path in segments(state.path()) {
+        fs::File::open(path).unwrap().set_modified(SystemTime::UNIX_EPOCH).unwrap();
+    }
+    assert_eq!(retention::apply(&folder, &Settings::default(), &key, SystemTime::now()).unwrap(), [""; 0]);
+}
+
+#[test]
+fn a_process_without_limits_of_its_own_keeps_what_another_promised() {
+    let (state, _) = sealed();
+    let (folder, usual) = (Folder::of_state(state.path()), Settings::default());
+    let promised = Settings { retain: usual.retain * 7, max_size: 1 << 20 };
+    assert_eq!(retention::agree_on_limits(&folder, Some(promised)).unwrap(), promised);
+    assert_eq!(
+        retention::agree_on_limits(&folder, None).unwrap(),
+        Settings { retain: promised.retain, ..usual }
+    );
 }
 
 #[test]

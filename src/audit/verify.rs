@@ -176,8 +176,6 @@ impl<'a> Walk<'a> {
             self.signed_through = seq;
             self.is_sealed = fields.kind == Some("seal");
             fields.follows.into_iter().for_each(|link| self.expected.add(link));
-        } else if self.pinned.contains_key(&seq) {
-            self.signed_through = seq;
         }
         (self.seq, self.hash, self.events) = (seq, hash.into(), self.events + 1);
         Ok(())

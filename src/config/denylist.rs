@@ -32,9 +32,10 @@ pub fn read(loader: &Loader, path: &Path, named_at: &Place) -> Vec<HostPattern> 
             }
         }
     }
-    if hosts.is_empty() {
+    // A failed download leaves an empty file, which must not lift the denials.
+    if text.lines().all(|line| parse_line(line).is_ok_and(|found| found.is_empty())) {
         loader.report(
-            named_at.clone().warning(format!("{} has no hosts, so it denies nothing", path.display())),
+            named_at.clone().error(format!("{} has no hosts; fill it, or remove this entry", path.display())),
         );
     }
     hosts

@@ -39,7 +39,7 @@ pub struct PolicyFlags {
     /// A non-public range that the hosts of --allow may resolve to (repeats)
     #[arg(long, value_name = "CIDR", value_parser = parse_range)]
     pub allow_address: Vec<IpNet>,
-    /// Use this profile of the config in place of `default`
+    /// Use this profile of the config wherever these flags say `default`
     #[arg(long, value_name = "NAME")]
     pub profile: Option<String>,
 }

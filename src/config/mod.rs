@@ -13,7 +13,8 @@ mod tests;
 mod values;
 
 use std::cell::RefCell;
-use std::path::Path;
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
 
 use aws_lc_rs::digest::{Context, SHA256};
 
@@ -25,6 +26,7 @@ pub use values::{parse_duration, parse_method, parse_time};
 
 use crate::os;
 use crate::policy::Policy;
+use problem::Place;
 
 pub struct Config {
     pub settings: Settings,
@@ -59,6 +61,8 @@ struct Loader {
     problems: RefCell<Vec<Problem>>,
     stamps: RefCell<Stamps>,
     digest: RefCell<Context>,
+    /// Where the config names the files that are looked at only after it has been read.
+    named_at: RefCell<HashMap<PathBuf, Place>>,
 }
 
 impl Loader {
@@ -66,6 +70,7 @@ impl Loader {
         Self {
             problems: RefCell::default(),
             stamps: RefCell::default(),
+            named_at: RefCell::default(),
             digest: Context::new(&SHA256).into(),
         }
     }

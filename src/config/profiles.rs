@@ -24,15 +24,16 @@ const LOOPBACK: [IpNet; 2] = [
 #[derive(Default)]
 pub struct Plans {
     by_name: BTreeMap<String, Plan>,
-    /// From `--clients` or the top of the file, for the selected profile.
-    clients: Option<Placed<IpNet>>,
+    /// From the flags and the top of the file, for the selected profile.
+    loose: Plan,
+    selected_at: Option<Place>,
 }
 
 #[derive(Default)]
 struct Plan {
     allowlists: Placed<PathBuf>,
     allow: Placed<String>,
-    allow_addresses: Vec<IpNet>,
+    allow_addresses: Placed<IpNet>,
     clients: Option<Placed<IpNet>>,
 }
 
@@ -40,9 +41,7 @@ struct Plan {
 type Placed<T> = Vec<(T, Place)>;
 
 pub fn build(loader: &Loader, settings: &Settings, mut plans: Plans) -> Policy {
-    if plans.by_name.is_empty() {
-        plans.by_name.insert(DEFAULT.into(), Plan::default());
-    }
+    plans.select(loader, &settings.profile);
     let mut clients = plans.assign_clients(loader, &settings.profile);
     let profiles = plans
         .by_name
@@ -54,6 +53,7 @@ pub fn build(loader: &Loader, settings: &Settings, mut plans: Plans) -> Policy {
 
 impl Plans {
     pub fn apply_file(&mut self, file: &Table) {
+        self.selected_at = file.has("profile").then(|| file.place("profile"));
         if let Some(profiles) = file.table("profiles") {
             for (name, profile) in profiles.named_tables() {
                 let plan = self.by_name.entry(name.into()).or_default();
@@ -61,42 +61,47 @@ impl Plans {
                 plan.clients = placed(profile.list("clients", parse_range), profile.place("clients"));
             }
         }
-        let mut top = Plan::default();
-        top.apply_table(file);
-        self.add_to_default(top);
-        self.clients = placed(file.list("clients", parse_range), file.place("clients"));
+        self.loose.apply_table(file);
+        self.loose.clients = placed(file.list("clients", parse_range), file.place("clients"));
     }
 
     pub fn apply_flags(&mut self, Flags { policy, listen, .. }: &Flags) {
-        self.add_to_default(Plan {
-            allowlists: placed(given(&policy.allowlist), Place::flag("--allowlist")).unwrap_or_default(),
-            allow: placed(given(&policy.allow), Place::flag("--allow")).unwrap_or_default(),
-            allow_addresses: policy.allow_address.clone(),
-            clients: None,
-        });
-        self.clients = placed(given(&listen.clients), Place::flag("--clients")).or(self.clients.take());
-    }
-
-    fn add_to_default(&mut self, more: Plan) {
-        if !(more.allowlists.is_empty() && more.allow.is_empty() && more.allow_addresses.is_empty()) {
-            let plan = self.by_name.entry(DEFAULT.into()).or_default();
-            plan.allowlists.extend(more.allowlists);
-            plan.allow.extend(more.allow);
-            plan.allow_addresses.extend(more.allow_addresses);
+        let loose = &mut self.loose;
+        loose
+            .allowlists
+            .extend(placed(given(&policy.allowlist), Place::flag("--allowlist")).unwrap_or_default());
+        loose.allow.extend(placed(given(&policy.allow), Place::flag("--allow")).unwrap_or_default());
+        loose
+            .allow_addresses
+            .extend(placed(given(&policy.allow_address), Place::flag("--allow-address")).unwrap_or_default());
+        loose.clients = placed(given(&listen.clients), Place::flag("--clients")).or(loose.clients.take());
+        if policy.profile.is_some() {
+            self.selected_at = None;
         }
     }
 
-    fn assign_clients(&mut self, loader: &Loader, selected: &str) -> HashMap<String, Vec<IpNet>> {
-        let names = self.by_name.keys().cloned().collect::<Vec<_>>().join(", ");
-        match (self.by_name.get_mut(selected), self.clients.take()) {
-            (Some(plan), Some(clients)) => plan.clients.get_or_insert_default().extend(clients),
-            (Some(_), None) => {}
-            (None, None) if selected == DEFAULT => {}
-            (None, _) => {
-                let fault = format!("there is no profile {selected:?}; there is {names}");
-                loader.report(Place::flag("--profile").error(fault));
+    /// Gives the selected profile what was written outside any profile.
+    fn select(&mut self, loader: &Loader, selected: &str) {
+        let Plan { allowlists, allow, allow_addresses, clients } = std::mem::take(&mut self.loose);
+        let has_entries = !(allowlists.is_empty() && allow.is_empty() && allow_addresses.is_empty());
+        if self.by_name.is_empty() || (selected == DEFAULT && has_entries) {
+            self.by_name.entry(DEFAULT.into()).or_default();
+        }
+        if let Some(plan) = self.by_name.get_mut(selected) {
+            plan.allowlists.extend(allowlists);
+            plan.allow.extend(allow);
+            plan.allow_addresses.extend(allow_addresses);
+            if let Some(clients) = clients {
+                plan.clients.get_or_insert_default().extend(clients);
             }
+        } else if selected != DEFAULT || clients.is_some() {
+            let names = self.by_name.keys().cloned().collect::<Vec<_>>().join(", ");
+            let place = self.selected_at.take().unwrap_or(Place::flag("--profile"));
+            loader.report(place.error(format!("there is no profile {selected:?}; there is {names}")));
         }
+    }
+
+    fn assign_clients(&self, loader: &Loader, selected: &str) -> HashMap<String, Vec<IpNet>> {
         let mut owners = BTreeMap::new();
         for (name, plan) in &self.by_name {
             for (range, place) in plan.clients.iter().flatten() {
@@ -128,19 +133,19 @@ impl Plan {
                 .extend(placed(table.list(key, table.path()), table.place(key)).into_iter().flatten());
         }
         self.allow = placed(table.list("allow", str::parse), table.place("allow")).unwrap_or_default();
-        self.allow_addresses = table.list("allow_address", parse_range).unwrap_or_default();
+        self.allow_addresses = placed(table.list("allow_address", parse_range), table.place("allow_address"))
+            .unwrap_or_default();
     }
 
     fn load(&self, loader: &Loader, name: &str) -> Profile {
         let mut rules = Rules::default();
         self.allowlists.iter().for_each(|(path, place)| rules.add_path(loader, path, place));
-        self.allow
-            .iter()
-            .for_each(|(host, place)| rules.add_flag(loader, host, &self.allow_addresses, place));
-        if self.allow.is_empty() && !self.allow_addresses.is_empty() {
+        let addresses: Vec<_> = self.allow_addresses.iter().map(|(range, _)| *range).collect();
+        self.allow.iter().for_each(|(host, place)| rules.add_flag(loader, host, &addresses, place));
+        if let Some((_, place)) = self.allow_addresses.first().filter(|_| self.allow.is_empty()) {
             let fault =
                 "applies to the hosts of --allow, and there are none; an entry in a file takes `addresses`";
-            loader.report(Place::flag("--allow-address").error(fault));
+            loader.report(place.clone().error(fault));
         }
 
         let profile = Profile::new(name, rules.entries, rules.denies);

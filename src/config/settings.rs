@@ -9,7 +9,7 @@ use super::problem::Place;
 use super::profiles::{DEFAULT, Plans};
 use super::table::{self, Table};
 use super::{Flags, Loader, values};
-use crate::os::{At, FileError};
+use crate::os::At;
 use crate::{audit, tls, upstream};
 
 const MIN_LOG_SIZE: u64 = 16 << 10;
@@ -25,7 +25,7 @@ pub struct Settings {
     pub dns_listen: Vec<SocketAddr>,
     pub admin_listen: Vec<SocketAddr>,
     pub upstream: upstream::Settings,
-    pub audit: audit::Settings,
+    pub audit: Option<audit::Settings>,
     pub tls: Option<tls::Settings>,
 }
 
@@ -39,7 +39,7 @@ pub(super) fn read(loader: &Loader, flags: &Flags) -> (Settings, Plans) {
         dns_listen: on_loopback(5300),
         admin_listen: on_loopback(9128),
         upstream: upstream::Settings::default(),
-        audit: audit::Settings::default(),
+        audit: None,
         tls: None,
     };
     let mut plans = Plans::default();
@@ -56,18 +56,18 @@ pub(super) fn read(loader: &Loader, flags: &Flags) -> (Settings, Plans) {
 
 /// Looks at certificates, but never opens a key.
 pub(super) fn check_files(loader: &Loader, settings: &Settings) {
-    let report = |name: &str, error: Option<FileError>| {
-        error.map(|error| loader.report(Place::flag(name).error(error)))
-    };
-    for path in &settings.upstream.ca_files {
-        report("--upstream-ca", tls::read_certificates(path).err());
-    }
-    if let Some(ca) = &settings.tls {
-        report("[tls] cert", tls::read_certificates(&ca.cert).err());
-        if let Err(error) = ca.key.metadata().at("find", &ca.key) {
-            // A check in CI has the config, but rightly not the key.
-            loader.report(Place::flag("[tls] key").warning(error));
+    let place =
+        |path: &PathBuf| loader.named_at.borrow().get(path).cloned().unwrap_or(Place::flag("--upstream-ca"));
+    for path in settings.upstream.ca_files.iter().chain(settings.tls.iter().map(|ca| &ca.cert)) {
+        if let Err(error) = tls::read_certificates(path) {
+            loader.report(place(path).error(error));
         }
+    }
+    if let Some(tls::Settings { key, .. }) = &settings.tls
+        && let Err(error) = key.metadata().at("find", key)
+    {
+        // A check in CI has the config, but rightly not the key.
+        loader.report(place(key).warning(error));
     }
 }
 
@@ -92,12 +92,13 @@ impl Settings {
         set(&mut self.dns_listen, file.list("dns_listen", values::parse_listen));
         set(&mut self.admin_listen, file.list("admin_listen", values::parse_listen));
         set(&mut self.upstream.resolvers, file.list("resolver", values::parse_resolver));
-        set(&mut self.upstream.ca_files, file.list("upstream_ca", file.path()));
+        set(&mut self.upstream.ca_files, file.list("upstream_ca", file.remembered_path("upstream_ca")));
 
         if let Some(section) = file.table("audit") {
-            set(&mut self.audit.retain, section.get("retain", values::parse_duration));
-            set(&mut self.audit.max_size, section.get("max_size", values::parse_size));
-            if self.audit.max_size < MIN_LOG_SIZE {
+            let audit = self.audit.insert(audit::Settings::default());
+            set(&mut audit.retain, section.get("retain", values::parse_duration));
+            set(&mut audit.max_size, section.get("max_size", values::parse_size));
+            if audit.max_size < MIN_LOG_SIZE {
                 section.error("max_size", "must be at least 16KiB; did you leave out the unit?");
             }
         }
@@ -106,7 +107,7 @@ impl Settings {
                 if !section.has(key) {
                     section.error(key, "is required: [tls] names a CA certificate and its key");
                 }
-                section.get(key, section.path())
+                section.get(key, section.remembered_path(key))
             });
             self.tls = cert.zip(key).map(|(cert, key)| tls::Settings { cert, key });
         }

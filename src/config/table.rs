@@ -18,6 +18,8 @@ pub fn with_file<T>(
     read: impl FnOnce(&Table) -> T,
 ) -> Option<T> {
     let text = loader.read(path).map_err(|error| loader.report(named_at.clone().error(error))).ok()?;
+    // Text that was pasted from a web page or a chat window.
+    let text = if text.contains('\u{a0}') { text.replace('\u{a0}', " ") } else { text };
     let newlines = text.match_indices('\n').map(|(offset, _)| offset).collect();
     let file = File { loader, path, newlines };
 
@@ -90,6 +92,15 @@ impl<'a> Table<'a> {
             _ if text.is_empty() => Err("the path is empty"),
             (Some(rest), Some(home)) => Ok(home.join(rest)),
             _ => Ok(self.file.path.with_file_name("").join(text)),
+        }
+    }
+
+    /// The same, and blames this key for whatever is later found wrong with the file.
+    pub fn remembered_path(&self, key: &str) -> impl Fn(&str) -> Result<PathBuf, &'static str> {
+        let named_at = &self.file.loader.named_at;
+        move |text| {
+            self.path()(text)
+                .inspect(|path| drop(named_at.borrow_mut().insert(path.clone(), self.place(key))))
         }
     }
 
@@ -188,8 +199,8 @@ impl File<'_> {
 fn syntax_hint(line: &str) -> &'static str {
     if line.contains(['“', '”', '‘', '’']) {
         "; this line has curly quotes, where TOML needs straight ones"
-    } else if line.contains('\u{a0}') {
-        "; this line has a no-break space, where TOML needs a plain one"
+    } else if line.starts_with("```") {
+        "; this line is a Markdown fence, so remove it"
     } else {
         ""
     }

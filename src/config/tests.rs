@@ -194,6 +194,25 @@ fn deny_lists_come_plain_or_as_hosts_files() {
 }
 
 #[test]
+fn an_emptied_deny_list_is_an_error() {
+    let entries = allowlist(&["deny list = 'social.txt'"]);
+    let found = problems(&[("allow.toml", entries.as_bytes()), ("social.txt", b"# nothing\n")]);
+    assert!(found[0].starts_with("allow.toml:4: error: list:") && found[0].contains("no hosts"), "{found:?}");
+}
+
+#[test]
+fn a_key_that_is_also_a_flag_is_blamed_in_its_file() {
+    let text = "profile = 'gone'\nupstream_ca =\u{a0}'gone.pem'\n[tls]\ncert = 'ca.pem'\nkey = 'ca.key'\n\
+                [profiles.a]\nallow_address = '10.0.0.1'";
+    let found = problems(&[("egressd.toml", text.as_bytes())]);
+    let places: Vec<_> =
+        found.iter().map(|problem| problem.split(": ").take(3).collect::<Vec<_>>().join(" ")).collect();
+    let expected =
+        ["1 error profile", "2 error upstream_ca", "4 error cert", "5 warning key", "7 error allow_address"];
+    assert_eq!(places, expected.map(|place| format!("egressd.toml:{place}")));
+}
+
+#[test]
 fn a_folder_gives_its_visible_toml_files() {
     let [a, b] = ["host = 'a.test'", "host = 'b.test'"].map(|keys| allowlist(&[keys]));
     let files: [(_, &[u8]); 5] = [

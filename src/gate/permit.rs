@@ -46,7 +46,7 @@ impl Permit {
     }
 
     pub fn check_address(&self, address: IpAddr) -> Result<(), Refusal> {
-        self.0.judge_again(Some(address))
+        self.0.judge_again(Some(address)).map(drop)
     }
 
     /// Checks the address of the connection that is about to carry this exchange, and records it.
@@ -74,7 +74,8 @@ impl Permit {
     /// Counts bytes that are about to pass, unless they would go over the entry's cap.
     pub fn spend(&self, direction: Direction, bytes: &[u8]) -> Result<(), Refusal> {
         let Exchange { ask, entry, progress, .. } = &*self.0;
-        let Progress { outcome, body_digest, .. } = &mut *progress.lock();
+        let Progress { outcome, body_digest, reloaded_entry, .. } = &mut *progress.lock();
+        let entry = reloaded_entry.as_ref().unwrap_or(entry);
         let size = bytes.len() as u64;
         match direction {
             Direction::Out => {
@@ -133,6 +134,8 @@ struct Progress {
     outcome: Outcome,
     body_digest: Option<Box<Context>>,
     refusal: Option<Refusal>,
+    /// Its caps hold from the reload on.
+    reloaded_entry: Option<Arc<Entry>>,
 }
 
 impl Exchange {
@@ -168,29 +171,37 @@ impl Exchange {
 
     pub fn revoke_if_disallowed(&self) -> bool {
         let mut progress = self.progress.lock();
-        let Err(mut refusal) = self.judge_again(progress.outcome.address) else { return false };
-        refusal.detail.insert_str(0, "closed while open: ");
-        progress.refusal.get_or_insert(refusal);
-        true
+        match self.judge_again(progress.outcome.address) {
+            Ok(entry) => {
+                progress.reloaded_entry = Some(entry);
+                false
+            }
+            Err(mut refusal) => {
+                refusal.detail.insert_str(0, "closed while open: ");
+                progress.refusal.get_or_insert(refusal);
+                true
+            }
+        }
     }
 
     /// Asks the policy that is in force now.
-    fn judge_again(&self, address: Option<IpAddr>) -> Result<(), Refusal> {
+    fn judge_again(&self, address: Option<IpAddr>) -> Result<Arc<Entry>, Refusal> {
         let (policy, now, host) = (self.gate.policy.load(), Timestamp::now(), self.ask.host());
         let profile = self.identity.profile_in(&policy)?;
-        let entry = profile.decide(&self.ask, now)?;
+        let is_unchanged = Arc::ptr_eq(policy.hash(), &self.policy) && !self.entry.is_expired(now);
+        let entry = if is_unchanged { &self.entry } else { profile.decide(&self.ask, now)? };
         if matches!(self.ask, Ask::Connect(_)) && entry.terms.mode != self.entry.terms.mode {
             let detail = format!("{host} is now in mode {}; connect again", entry.terms.mode);
             return Err(Refusal::new(Reason::HostNotAllowed, detail));
         }
-        let Some(address) = address else { return Ok(()) };
+        let Some(address) = address else { return Ok(entry.clone()) };
         if let Some(destination) = self.ask.destination()
             && self.gate.is_own_listener(SocketAddr::new(address, destination.port))
         {
             let detail = format!("{destination} is the gateway itself, which no entry can allow");
             return Err(Refusal::new(Reason::AddressNotAllowed, detail));
         }
-        profile.check_address(&self.ask, entry, address, now)
+        profile.check_address(&self.ask, entry, address, now).map(|()| entry.clone())
     }
 
     fn event(&self, kind: Kind) -> Event<'_> {
@@ -210,7 +221,7 @@ impl Exchange {
 
 impl Drop for Exchange {
     fn drop(&mut self) {
-        let Progress { mut outcome, body_digest, refusal } = std::mem::take(self.progress.get_mut());
+        let Progress { mut outcome, body_digest, refusal, .. } = std::mem::take(self.progress.get_mut());
         // An answered lookup has nothing to add to its `dns` event.
         if matches!(self.ask, Ask::Lookup(..)) && refusal.is_none() {
             return;

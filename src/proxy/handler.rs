@@ -1,9 +1,10 @@
 //! Answers one request, whichever HTTP version brought it.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use http::header::{CONNECTION, PROXY_AUTHORIZATION};
-use http::{HeaderValue, Method, Request, StatusCode};
+use http::{HeaderValue, Method, Request, StatusCode, Version};
 use hyper::body::Incoming;
 use hyper::upgrade::Upgraded;
 use hyper_util::rt::TokioIo;
@@ -14,12 +15,14 @@ use super::{Connection, Response, forward, parse, problem};
 use crate::audit::{Kind, Subject};
 use crate::gate::{Permit, Refused};
 use crate::policy::{Ask, Destination, Refusal, Scheme};
+use crate::upstream;
 
 pub struct Handler {
     pub connection: Arc<Connection>,
     /// Inside a tunnel, where every request must be going.
     inside: Option<(Scheme, Destination)>,
     handover: Mutex<Option<Handover>>,
+    was_asked: AtomicBool,
 }
 
 /// What an HTTP/1 connection turns into once the response's head is written.
@@ -30,12 +33,20 @@ pub enum Handover {
 
 impl Handler {
     pub fn new(connection: &Arc<Connection>, inside: Option<(Scheme, Destination)>) -> Arc<Self> {
-        Arc::new(Self { connection: connection.clone(), inside, handover: Mutex::default() })
+        Arc::new(Self {
+            connection: connection.clone(),
+            inside,
+            handover: Mutex::default(),
+            was_asked: false.into(),
+        })
     }
 
     pub async fn answer(&self, request: Request<Incoming>) -> Response {
+        self.was_asked.store(true, Ordering::Relaxed);
         let is_connect = request.method() == Method::CONNECT;
-        match self.carry_out(request).await {
+        // Over HTTP/2, hyper would send the body of a refusal even to a HEAD.
+        let drops_body = request.method() == Method::HEAD && request.version() == Version::HTTP_2;
+        let response = match self.carry_out(request).await {
             Ok((response, handover)) => {
                 *self.handover.lock() = handover;
                 response
@@ -48,7 +59,12 @@ impl Handler {
                 }
                 response
             }
-        }
+        };
+        if drops_body { response.map(|_| Default::default()) } else { response }
+    }
+
+    pub fn was_asked(&self) -> bool {
+        self.was_asked.load(Ordering::Relaxed)
     }
 
     pub fn take_handover(&self) -> Option<Handover> {
@@ -56,6 +72,7 @@ impl Handler {
     }
 
     pub async fn refuse_unparsed(&self, error: &hyper::Error) -> Refused {
+        self.was_asked.store(true, Ordering::Relaxed);
         let fault = if error.is_parse_too_large() {
             "the request's head is over 64 KiB or 100 headers".into()
         } else if self.inside.is_some() {
@@ -72,17 +89,15 @@ impl Handler {
         &self,
         mut request: Request<Incoming>,
     ) -> Result<(Response, Option<Handover>), Refused> {
-        let Connection { client, proxy, .. } = &*self.connection;
-        let ask = match parse::ask(&mut request, self.inside.as_ref()) {
-            Ok(ask) => ask,
-            Err(refusal) => {
-                let kind = if request.method() == Method::CONNECT { Kind::Connect } else { Kind::Request };
-                return Err(self.refuse_malformed(kind, refusal).await);
+        let permit = match self.admit(&mut request).await {
+            Ok(permit) => permit,
+            Err(refused) => {
+                let (head, body) = request.into_parts();
+                upstream::discard_upload(body, head.version);
+                return Err(refused);
             }
         };
-        let has_token = self.inside.is_none() && request.headers().contains_key(PROXY_AUTHORIZATION);
-        let permit = client.admit(ask, has_token).await?;
-
+        let proxy = &self.connection.proxy;
         let result = match permit.ask() {
             Ask::Connect(destination) => Box::pin(Tunnel::open(&proxy.upstream, &permit, destination))
                 .await
@@ -92,6 +107,17 @@ impl Handler {
         let result = result.map_err(|refusal| permit.refuse(refusal));
         permit.record_status(result.as_ref().map_or_else(problem::status, |(response, _)| response.status()));
         result
+    }
+
+    async fn admit(&self, request: &mut Request<Incoming>) -> Result<Permit, Refused> {
+        let has_token = self.inside.is_none() && request.headers().contains_key(PROXY_AUTHORIZATION);
+        match parse::ask(request, self.inside.as_ref()) {
+            Ok(ask) => self.connection.client.admit(ask, has_token).await,
+            Err(refusal) => {
+                let kind = if request.method() == Method::CONNECT { Kind::Connect } else { Kind::Request };
+                Err(self.refuse_malformed(kind, refusal).await)
+            }
+        }
     }
 
     /// Nothing of a malformed request is logged or repeated: it may be a secret, and there is no telling where.

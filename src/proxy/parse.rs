@@ -44,7 +44,9 @@ pub fn ask(request: &mut Request<Incoming>, inside: Option<&(Scheme, Destination
             Some(size) => BodySize::Known(size),
             None => BodySize::Streamed,
         },
-        websocket: headers::has_token(request.headers(), UPGRADE, "websocket"),
+        websocket: request.method() == Method::GET
+            && request.body().is_end_stream()
+            && headers::has_token(request.headers(), UPGRADE, "websocket"),
         doh: policy::is_doh_request(target.path(), target.query(), request.headers()),
         ..policy::Request::plain(scheme, destination, request.method().clone(), target.path())
     };

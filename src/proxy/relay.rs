@@ -1,12 +1,15 @@
 //! Copies bytes both ways, under the entry's caps. Each direction may end before the other.
 
 use std::io::{self, ErrorKind};
+use std::pin::pin;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use futures_util::future::{self, Either};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
 use super::Broken;
 use crate::gate::{Direction, Permit};
+use crate::policy::{Failure, Refusal};
 
 /// Most tunnels are idle, so a buffer grows only when a read fills it.
 const FIRST_BUFFER: usize = 512;
@@ -18,10 +21,19 @@ pub async fn both_ways(
     origin: (impl AsyncRead + Unpin, impl AsyncWrite + Unpin),
 ) -> Result<(), Broken> {
     let was_reset = AtomicBool::new(false);
-    tokio::try_join!(
-        one_way(permit, Direction::Out, client.0, origin.1, &was_reset),
-        one_way(permit, Direction::In, origin.0, client.1, &was_reset),
-    )?;
+    let out = one_way(permit, Direction::Out, client.0, origin.1, &was_reset);
+    let back = one_way(permit, Direction::In, origin.0, client.1, &was_reset);
+    match future::select(pin!(out), pin!(back)).await {
+        // The origin broke off under a client that was still there. Later on, a reset is a common goodbye.
+        Either::Right((Err(broken), _)) => {
+            let detail = format!("{} reset the connection", permit.ask().host());
+            permit.refuse(Refusal::upstream(Failure::Interrupted, detail));
+            return Err(broken);
+        }
+        Either::Right((Ok(()), out)) => out.await?,
+        Either::Left((Ok(()), back)) => back.await?,
+        Either::Left((Err(broken), _)) => return Err(broken),
+    }
     if was_reset.into_inner() { Err(Broken) } else { Ok(()) }
 }
 

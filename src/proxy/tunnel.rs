@@ -1,6 +1,7 @@
 //! What follows an allowed CONNECT, in each of the three modes.
 
 use std::sync::{Arc, Once};
+use std::time::{Duration, Instant};
 
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
@@ -16,6 +17,9 @@ use crate::os;
 use crate::policy::{Destination, Mode, Reason, Refusal, Scheme};
 use crate::tls::ALPN_HTTP2;
 use crate::upstream::Upstream;
+
+/// A connection that is opened ahead of need stays idle for longer than this.
+const PROMPT_HANG_UP: Duration = Duration::from_secs(2);
 
 pub struct Tunnel {
     permit: Permit,
@@ -104,12 +108,18 @@ impl Tunnel {
                     return Ok(());
                 }
             };
-        let handler = Handler::new(connection, Some((Scheme::Https, self.destination)));
-        if stream.get_ref().1.alpn_protocol() == Some(ALPN_HTTP2) {
-            Box::pin(http2::serve(handler, stream)).await
+        let (handler, began) =
+            (Handler::new(connection, Some((Scheme::Https, self.destination.clone()))), Instant::now());
+        let ending = if stream.get_ref().1.alpn_protocol() == Some(ALPN_HTTP2) {
+            Box::pin(http2::serve(handler.clone(), stream)).await
         } else {
-            Box::pin(http1::serve(handler, stream)).await.map(drop)
+            Box::pin(http1::serve(handler.clone(), stream)).await.map(drop)
+        };
+        // GnuTLS and Node look at the certificate only once the handshake is over.
+        if !handler.was_asked() && began.elapsed() < PROMPT_HANG_UP && !connection.draining.is_cancelled() {
+            self.permit.refuse(rejection(&self.destination, "it hung up without a request"));
         }
+        ending
     }
 }
 
@@ -128,9 +138,12 @@ fn handshake_failure(destination: &Destination, error: &std::io::Error) -> Refus
             "this client's TLS cannot be inspected ({error}); give the entry for {host} mode = \"tunnel\""
         ));
     }
-    // Some clients send an alert, and others just hang up.
+    rejection(destination, error)
+}
+
+fn rejection(Destination { host, .. }: &Destination, sign: impl std::fmt::Display) -> Refusal {
     let detail = format!(
-        "the client did not accept the gateway's certificate for {host} ({error}); make it trust the CA with \
+        "the client seems to reject the gateway's certificate for {host} ({sign}); make it trust the CA with \
          `eval \"$(egressd env)\"` or `egressd ca print`, or if it pins certificates use mode = \"tunnel\""
     );
     // Once is enough for whoever is setting up, and an agent cannot flood the terminal with it.

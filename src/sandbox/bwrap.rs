@@ -18,8 +18,7 @@ pub const USER_ID: u32 = 1000;
 const HOME: &str = "/scratch";
 const BUNDLE: &str = "/run/egressd/bundle.pem";
 const SEARCH_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
-const SYSTEM_FOLDERS: [&str; 9] =
-    ["/usr", "/etc", "/opt", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32"];
+const SYSTEM_FOLDERS: [&str; 8] = ["/usr", "/etc", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32"];
 /// Where distributions keep the roots that wget, apt and others read whatever the environment says.
 const SYSTEM_BUNDLES: [&str; 4] = [
     "/etc/ssl/certs/ca-certificates.crt",
@@ -113,8 +112,12 @@ impl Options {
         let is_shown = |path: &PathBuf| {
             SYSTEM_FOLDERS.iter().any(|folder| path.starts_with(folder) && path != Path::new(folder))
         };
+        // Read-only does not stop a connect, and a socket in the file system crosses network namespaces.
+        let sockets = String::from_utf8_lossy(&fs::read("/proc/net/unix")?).into_owned();
+        let sockets = sockets.lines().filter_map(|line| Some(Path::new(&line[line.find(" /")? + 1..])));
+        let hidden = hidden.iter().map(PathBuf::as_path).chain(sockets);
         let mut hidden: Vec<_> =
-            hidden.iter().filter_map(|path| path.canonicalize().ok()).filter(is_shown).collect();
+            hidden.filter_map(|path| path.canonicalize().ok()).filter(is_shown).collect();
         hidden.sort();
         hidden.dedup_by(|path, folder| path.starts_with(folder));
         for path in hidden {

@@ -1,5 +1,6 @@
 //! The CA: made on first start, or brought by the operator.
 
+use std::net::IpAddr;
 use std::path::Path;
 
 use rcgen::{
@@ -76,7 +77,22 @@ impl Authority {
         }
         let is_root = cert.subject() == cert.issuer();
         let issuer = Issuer::from_ca_cert_der(&chain[0], key).map_err(|error| invalid(&error.to_string()))?;
-        Ok(Self { issuer, chain, is_root })
+        let authority = Self { issuer, chain: chain.clone(), is_root };
+
+        // rcgen keeps one value for each part of a name, and clients would find no issuer by what is left.
+        let trial = authority.issue(
+            &IpAddr::from([127, 0, 0, 1]).into(),
+            authority.issuer.key(),
+            OffsetDateTime::now_utc(),
+        );
+        let trial = trial.map_err(|error| invalid(&error.to_string()))?;
+        let leaf = x509_parser::parse_x509_certificate(&trial[0]);
+        if !leaf.is_ok_and(|(_, leaf)| leaf.issuer().as_raw() == cert.subject().as_raw()) {
+            return Err(invalid(
+                "its subject repeats a part, such as DC or OU; have it issue an intermediate CA whose subject does not",
+            ));
+        }
+        Ok(authority)
     }
 
     /// The chain that a client gets for `host`.

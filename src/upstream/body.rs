@@ -2,8 +2,11 @@
 
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use bytes::Bytes;
+use http::Version;
+use http_body_util::BodyExt;
 use hyper::body::{Body, Frame, Incoming, SizeHint};
 
 use super::pool::Lease;
@@ -11,21 +14,41 @@ use super::root_cause;
 use crate::gate::{Direction, Permit, Refused};
 use crate::policy::{Failure, Reason, Refusal};
 
+const LINGER: Duration = Duration::from_secs(2);
+
 pub struct Metered {
     inner: Option<Incoming>,
     permit: Permit,
     direction: Direction,
     _connection: Option<Lease>,
+    /// The client's HTTP version, if this is its request's body.
+    uploaded_over: Option<Version>,
+}
+
+/// Dropping an unfinished HTTP/2 upload resets its stream, and curl then throws away the answer that says why.
+pub fn discard_upload(mut body: Incoming, version: Version) {
+    if version == Version::HTTP_2 && !body.is_end_stream() {
+        tokio::spawn(async move {
+            let drained = async { while let Some(Ok(_)) = body.frame().await {} };
+            let _ = tokio::time::timeout(LINGER, drained).await;
+        });
+    }
 }
 
 impl Metered {
     pub(super) fn new(inner: Option<Incoming>, permit: &Permit, direction: Direction) -> Self {
-        Self { inner, permit: permit.clone(), direction, _connection: None }
+        Self { inner, permit: permit.clone(), direction, _connection: None, uploaded_over: None }
     }
 
     /// Keeps the connection from others until this body is done with.
-    pub(super) fn holding(self, connection: Lease) -> Self {
-        Self { _connection: Some(connection), ..self }
+    pub(super) fn holding(mut self, connection: Lease) -> Self {
+        self._connection = Some(connection);
+        self
+    }
+
+    pub(super) fn uploaded_over(mut self, version: Version) -> Self {
+        self.uploaded_over = Some(version);
+        self
     }
 
     fn pass(&self, frame: hyper::Result<Frame<Bytes>>) -> Result<Frame<Bytes>, Refusal> {
@@ -55,6 +78,14 @@ impl Metered {
                 let detail = format!("the response of {} broke off: {cause}", self.permit.ask().host());
                 Refusal::upstream(Failure::Interrupted, detail)
             }
+        }
+    }
+}
+
+impl Drop for Metered {
+    fn drop(&mut self) {
+        if let Some((body, version)) = self.inner.take().zip(self.uploaded_over) {
+            discard_upload(body, version);
         }
     }
 }

@@ -3,6 +3,7 @@
 mod body;
 mod dial;
 mod origin;
+mod patient;
 mod pool;
 mod resolver;
 
@@ -15,7 +16,7 @@ use http::{Request, Response};
 use hyper::body::{Body, Incoming};
 use tokio::net::TcpStream;
 
-pub use body::Metered;
+pub use body::{Metered, discard_upload};
 pub use resolver::Resolved;
 
 use crate::gate::{Direction, Permit};
@@ -67,7 +68,9 @@ impl Upstream {
         permit: &Permit,
         request: Request<Incoming>,
     ) -> Result<Response<Metered>, Refusal> {
-        let request = request.map(|body| Metered::new(Some(body), permit, Direction::Out));
+        let version = request.version();
+        let request =
+            request.map(|body| Metered::new(Some(body), permit, Direction::Out).uploaded_over(version));
         tokio::time::timeout(RESPONSE_HEAD_TIMEOUT, self.send_metered(permit, request)).await.unwrap_or_else(
             |_| {
                 let detail = format!("{} sent no response in 30 minutes", permit.ask().host());

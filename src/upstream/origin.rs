@@ -15,6 +15,7 @@ use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 
+use super::patient::Patient;
 use super::{Metered, root_cause};
 use crate::policy::{self, Failure, Host, Refusal, Scheme};
 use crate::tls::{ALPN_HTTP1, ALPN_HTTP2, Trust};
@@ -57,6 +58,7 @@ impl Connector {
 
     pub async fn handshake(&self, asked: &policy::Request, stream: TcpStream) -> Result<Origin, Refusal> {
         let address = stream.peer_addr().map_err(|error| failure(asked, &error))?.ip();
+        let stream = Patient::from(stream);
         let sender = match asked.scheme {
             Scheme::Http => start_http1(stream).await,
             Scheme::Https => match self.verify(asked, stream).await? {
@@ -67,11 +69,7 @@ impl Connector {
         Ok(Origin { address, sender: sender.map_err(|error| failure(asked, &error))? })
     }
 
-    async fn verify(
-        &self,
-        asked: &policy::Request,
-        stream: TcpStream,
-    ) -> Result<TlsStream<TcpStream>, Refusal> {
+    async fn verify(&self, asked: &policy::Request, stream: Patient) -> Result<TlsStream<Patient>, Refusal> {
         let host = &asked.destination.host;
         let name = match host.address() {
             Some(address) => ServerName::from(address),
@@ -140,7 +138,7 @@ async fn start_http1(stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'stati
     Ok(Sender::Http1(sender))
 }
 
-async fn start_http2(stream: TlsStream<TcpStream>) -> hyper::Result<Sender> {
+async fn start_http2(stream: TlsStream<Patient>) -> hyper::Result<Sender> {
     let (sender, connection) = http2::Builder::new(TokioExecutor::new())
         .initial_stream_window_size(STREAM_WINDOW)
         .initial_connection_window_size(CONNECTION_WINDOW)

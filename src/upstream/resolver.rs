@@ -1,20 +1,23 @@
 //! Looks up permitted names, and drops the addresses that may not be dialled.
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::pin::pin;
 use std::time::{Duration, Instant};
 
-use hickory_resolver::config::{
-    LookupIpStrategy, NameServerConfig, ResolveHosts, ResolverConfig, ResolverOpts,
-};
+use futures_util::future::{self, Either};
+use hickory_resolver::config::{NameServerConfig, ResolveHosts, ResolverConfig, ResolverOpts};
+use hickory_resolver::lookup::Lookup;
 use hickory_resolver::net::NetError;
 use hickory_resolver::net::runtime::TokioRuntimeProvider;
-use hickory_resolver::proto::rr::Name;
+use hickory_resolver::proto::rr::{Name, RecordType};
 use hickory_resolver::{TokioResolver, system_conf};
+use tokio::time::timeout;
 
 use crate::gate::Permit;
 use crate::policy::{Failure, Refusal};
 
 const DEADLINE: Duration = Duration::from_secs(8);
+const IPV6_GRACE: Duration = Duration::from_millis(500);
 const MAX_ADDRESSES: usize = 32;
 
 pub struct Resolver(TokioResolver);
@@ -28,7 +31,6 @@ pub struct Resolved {
 impl Resolver {
     pub fn new(servers: &[SocketAddr]) -> Self {
         let mut options = ResolverOpts::default();
-        options.ip_strategy = LookupIpStrategy::Ipv4AndIpv6;
         options.timeout = Duration::from_secs(2);
         options.cache_size = 8192;
         options.negative_max_ttl = Some(Duration::from_secs(30));
@@ -46,7 +48,7 @@ impl Resolver {
     pub async fn resolve(&self, permit: &Permit) -> Result<Resolved, Refusal> {
         let host = permit.ask().host();
         let mut resolved = match host.name() {
-            Some(name) => self.look_up(name).await.map_err(|error| failure(name, &error))?,
+            Some(name) => Box::pin(self.look_up(name)).await.map_err(|error| failure(name, &error))?,
             None => Resolved { addresses: host.address().into_iter().collect(), ttl: Duration::ZERO },
         };
         let mut refusal = None;
@@ -59,15 +61,32 @@ impl Resolver {
         Ok(resolved)
     }
 
-    #[expect(clippy::disallowed_methods, reason = "only `resolve` calls this, with its permit's host")]
     async fn look_up(&self, name: &str) -> Result<Resolved, NetError> {
         let name = Name::from_labels(name.split('.').map(str::as_bytes))?;
-        let found =
-            tokio::time::timeout(DEADLINE, self.0.lookup_ip(name)).await.map_err(|_| NetError::Timeout)??;
+        let (v4, v6) = (pin!(self.ask(&name, RecordType::A)), pin!(self.ask(&name, RecordType::AAAA)));
+        let (v4, v6) = match future::select(v4, v6).await {
+            // Some resolvers never answer for AAAA, and must not hold up an answer that will do.
+            Either::Left((Ok(v4), v6)) => {
+                (Ok(v4), timeout(IPV6_GRACE, v6).await.unwrap_or(Err(NetError::Timeout)))
+            }
+            Either::Left((v4, v6)) => (v4, v6.await),
+            Either::Right((v6, v4)) => (v4.await, v6),
+        };
+        let found = match (v4, v6) {
+            (Err(error), Err(_)) => return Err(error),
+            (v4, v6) => [v4.ok(), v6.ok()],
+        };
+        let records = found.iter().flatten().flat_map(|lookup| lookup.answers().iter().take(MAX_ADDRESSES));
+        let expiry = found.iter().flatten().map(Lookup::valid_until).min();
         Ok(Resolved {
-            addresses: found.iter().map(|address| address.to_canonical()).take(MAX_ADDRESSES).collect(),
-            ttl: found.valid_until().saturating_duration_since(Instant::now()),
+            addresses: records.filter_map(|record| Some(record.data.ip_addr()?.to_canonical())).collect(),
+            ttl: expiry.map_or(Duration::ZERO, |expiry| expiry.saturating_duration_since(Instant::now())),
         })
+    }
+
+    #[expect(clippy::disallowed_methods, reason = "only `resolve` leads here, with its permit's host")]
+    async fn ask(&self, name: &Name, kind: RecordType) -> Result<Lookup, NetError> {
+        timeout(DEADLINE, self.0.lookup(name.clone(), kind)).await.map_err(|_| NetError::Timeout)?
     }
 }
 

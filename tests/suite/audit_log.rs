@@ -91,6 +91,11 @@ fn nothing_leaves_while_the_log_cannot_be_written() {
 fn a_deleted_log_is_begun_again_and_shows_its_gap() {
     let lab = Lab::new();
     let gateway = lab.serve(&lab.allow("a.test", ""));
+    // As on a full disk, the old file takes no more, and only a new one will do.
+    gateway.raw(&"GET http://b.test/ HTTP/1.1\r\n\r\n".repeat(50));
+    let limit = Rlimit { current: Some(20_000), maximum: None };
+    prlimit(Some(Pid::from_child(&gateway.process)), Resource::Fsize, limit).unwrap();
+    gateway.curl("http://a.test:PORT/").is(503, "audit_unavailable");
     std::fs::remove_dir_all(lab.path("state/audit")).unwrap();
     eventually(|| lab.path("state/audit").exists());
     eventually(|| gateway.curl("http://a.test:PORT/after").status == 200);

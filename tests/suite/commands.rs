@@ -77,6 +77,9 @@ fn the_config_is_never_taken_from_the_working_directory() {
     lab.write("home/.config/egressd/egressd.toml", "[profiles.triage]\nallowlists = ['lists/a.toml']");
     lab.write("home/.config/egressd/lists/a.toml", lab.allow("a.test", ""));
     lab.cli("explain a.test:PORT --profile triage").ok();
+    lab.cli("explain b.test --profile triage --allow b.test").ok();
+    lab.write("deny.toml", "[[deny]]\nhost = 'a.test'\nreason = 'test'");
+    lab.cli("explain a.test:PORT --profile triage --allowlist deny.toml").fails(1, "host_denied");
     lab.cli("explain a.test:PORT").fails(1, "choose a profile");
     lab.cli("explain a.test:PORT --profile other").fails(1, "there is triage");
 }

@@ -294,3 +294,19 @@ fn the_profile_follows_the_client_address() {
     gateway.curl("--interface 127.0.1.2 https://b.test:PORT/").ok();
     lab.event(json!({"event": "request", "host": "b.test", "profile": "two", "agent": "127.0.1.2"}));
 }
+
+#[test]
+fn a_silent_address_or_an_unanswered_aaaa_does_not_stop_a_request() {
+    let lab = Lab::new();
+    let gateway = lab.serve(&(lab.allow("a.test", "") + &lab.allow("b.test", "")));
+    // With its queue full, a listener lets a connect hang.
+    let silent = std::net::TcpListener::bind(("127.0.0.9", lab.origin.port)).unwrap();
+    rustix::net::listen(&silent, 0).unwrap();
+    let _queued = std::net::TcpStream::connect(silent.local_addr().unwrap()).unwrap();
+    lab.names.set("a.test", "127.0.0.9 ::1");
+    gateway.curl("http://a.test:PORT/").ok();
+    lab.event(json!({"event": "done", "host": "a.test", "address": "::1"}));
+
+    lab.names.ignore_aaaa();
+    gateway.curl("http://b.test:PORT/").ok();
+}

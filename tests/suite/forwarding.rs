@@ -59,7 +59,8 @@ fn http2_streams_both_ways_with_trailers() {
         tokio::spawn(connection);
 
         let (frames, mut queue) = tokio::sync::mpsc::unbounded_channel::<Result<Frame<Bytes>, String>>();
-        let body = StreamBody::new(futures_util::stream::poll_fn(move |cx| queue.poll_recv(cx)));
+        let body =
+            StreamBody::new(futures_util::stream::poll_fn(move |cx| queue.poll_recv(cx))).boxed_unsync();
         let request =
             Request::post(lab.at("https://a.test:PORT/echo")).header("te", "trailers").body(body).unwrap();
         let mut echo = client.send_request(request).await.unwrap().into_body();
@@ -67,6 +68,11 @@ fn http2_streams_both_ways_with_trailers() {
             frames.send(Ok(Frame::data(word.into()))).unwrap();
             assert_eq!(echo.frame().await.unwrap().unwrap().into_data().unwrap(), word);
         }
+        let refused = Request::head(lab.at("https://b.test:PORT/"))
+            .body(StreamBody::new(futures_util::stream::empty()).boxed_unsync());
+        let refused = client.send_request(refused.unwrap()).await.unwrap();
+        assert_eq!(refused.status(), 403);
+        assert_eq!(refused.collect().await.unwrap().to_bytes(), "");
         let trailers = |names: &[&str]| {
             names.iter().map(|name| (name.parse().unwrap(), 0.into())).collect::<HeaderMap>()
         };
@@ -172,7 +178,9 @@ fn continue_comes_only_after_the_decision_and_pipelined_requests_stay_in_order()
     let lab = Lab::new();
     let gateway = lab.serve(&lab.allow("a.test", ""));
     let head = |host| {
-        format!("POST http://{host}:PORT/ HTTP/1.1\r\nExpect: 100-continue\r\nContent-Length: 4\r\n\r\n")
+        format!(
+            "POST http://{host}:PORT/ HTTP/1.1\r\nUpgrade: websocket\r\nExpect: 100-continue\r\nContent-Length: 4\r\n\r\n"
+        )
     };
     Reply::parse(&read_until(&mut gateway.send(&head("b.test")), "\r\n\r\n")).refused("host_not_allowed");
     let mut stream = gateway.send(&head("a.test"));
@@ -279,6 +287,17 @@ fn an_origin_that_misbehaves_is_a_502() {
     ] {
         let (lab, origin) = (Lab::new(), RawOrigin::replying(reply));
         serve_raw(&lab, &origin).ask(&get(&origin, "")).is(502, "upstream_failed");
+    }
+}
+
+#[test]
+fn an_origins_early_answer_to_an_upload_gets_through() {
+    let (lab, origin) =
+        (Lab::new(), RawOrigin::replying("HTTP/1.1 413 Too Large\r\nContent-Length: 0\r\n\r\n"));
+    let gateway = serve_raw(&lab, &origin);
+    lab.write("large", "x".repeat(3_000_000));
+    for _ in 0..8 {
+        assert_eq!(gateway.curl(&format!("http://a.test:{}/ -d @large -H Expect:", origin.port)).status, 413);
     }
 }
 

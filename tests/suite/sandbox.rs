@@ -37,7 +37,7 @@ fn the_gateway_is_the_only_network() {
         fails curl -m5 --noproxy '*' http://127.0.0.1:PORT/
         fails curl -m5 --noproxy '*' http://[::1]:PORT/
         fails getent hosts marker.b.test
-        fails python3 -c 'import socket; socket.socket(socket.AF_VSOCK)'
+        python3 -c 'import socket; socket.socket(socket.AF_VSOCK)' 2>&1 | grep -q 'not permitted'
         test \"$(grep -c : /proc/net/dev)\" = \"$(grep -cE '(lo|sit0|tunl0):' /proc/net/dev)\"
         test \"$(wc -l </proc/net/route)\" -le 1";
     let allowlist = lab.allow("a.test", "") + &lab.allow("c.test", "mode = 'tunnel'");
@@ -80,6 +80,28 @@ fn the_command_is_unprivileged_on_a_read_only_system_with_nothing_of_the_caller(
         "agent\nCapEff:0000000000000000\nNoNewPrivs:1\nSeccomp:2\n/scratch /scratch unset passed a=b\n"
     );
     run(&lab, "", "test ! -e /scratch/x").ok();
+}
+
+#[test]
+fn a_host_socket_in_a_system_folder_is_out_of_reach() {
+    let lab = Lab::new();
+    let prelude = "import socket, subprocess, sys; s = socket.socket(socket.AF_UNIX)";
+    let host =
+        format!("{prelude}; s.bind('/usr/src/s'); s.listen(); sys.exit(subprocess.call(sys.argv[1:]))");
+    let mut command = lab.program("unshare");
+    // The folder is covered only in a mount namespace of the test's own.
+    command.args([
+        "-Urm",
+        "sh",
+        "-c",
+        "mount -t tmpfs test /usr/src && exec \"$@\"",
+        "sh",
+        "/usr/bin/python3",
+        "-c",
+        &host,
+    ]);
+    command.args([BINARY, "run", "--state-dir", "state", "--", "python3", "-c"]);
+    Ran::of(command.arg(format!("{prelude}; s.connect('/usr/src/s')"))).fails(1, "[Errno");
 }
 
 #[test]

@@ -63,6 +63,7 @@ fn an_intermediate_ca_works_and_an_unfit_one_is_refused_with_the_cause() {
     let script = "new() { name=$1; shift; openssl req -x509 -nodes -newkey rsa:2048 -subj /O=Org/CN=$name -keyout $name.key -out $name.pem \"$@\"; }
         new root -addext keyUsage=critical,keyCertSign
         new middle -CA root.pem -CAkey root.key -addext keyUsage=critical,keyCertSign
+        new twice -subj /DC=com/DC=corp/CN=twice
         new leaf -addext basicConstraints=CA:FALSE
         openssl rsa -in middle.key -traditional -out pkcs1.key";
     shell(&lab, script).ok();
@@ -70,6 +71,7 @@ fn an_intermediate_ca_works_and_an_unfit_one_is_refused_with_the_cause() {
         |cert: &str, key: &str| lab.write("egressd.toml", format!("[tls]\ncert = '{cert}'\nkey = '{key}'"));
     for (cert, key, cause) in [
         ("middle.pem", "root.key", "does not belong to the key"),
+        ("twice.pem", "twice.key", "repeats a part"),
         ("leaf.pem", "leaf.key", "not a CA certificate"),
         ("middle.pem", "middle.pem", "no unencrypted"),
         ("middle.key", "middle.key", "no certificate"),
@@ -100,7 +102,8 @@ fn an_origin_is_always_verified() {
 #[test]
 fn a_client_that_rejects_our_certificate_is_logged_with_the_fix() {
     let lab = Lab::new();
-    let gateway = lab.serve(&(lab.allow("a.test", "") + &lab.allow("b.test", "")));
+    let gateway =
+        lab.serve(&["a.test", "b.test", "c.test", "h1.test"].map(|host| lab.allow(host, "")).concat());
     for (host, version) in [("a.test", "1.2"), ("b.test", "1.3")] {
         assert!(
             !gateway
@@ -110,6 +113,14 @@ fn a_client_that_rejects_our_certificate_is_logged_with_the_fix() {
         let done = lab.event(json!({"host": host, "verdict": "error", "reason": "certificate_rejected"}));
         assert!(done["detail"].as_str().unwrap().contains("egressd ca print"));
     }
+    // Where git uses GnuTLS, it finishes the handshake first.
+    let git = format!("git -c http.proxy={} ls-remote https://c.test:PORT/", gateway.proxy);
+    assert_ne!(shell(&lab, &lab.at(&git)).code, 0);
+    lab.event(json!({"host": "c.test", "reason": "certificate_rejected"}));
+    let mut late = gateway.tls("h1.test");
+    late.conn.complete_io(&mut late.sock).unwrap();
+    drop(late);
+    lab.event(json!({"host": "h1.test", "reason": "certificate_rejected"}));
     assert!(lab.read("serve.err").contains("egressd env"));
     lab.assert_nothing_left();
 }

@@ -127,3 +127,29 @@ fn a_tunnel_over_its_cap_is_reset_at_both_ends() {
     lab.event(json!({"event": "done", "host": "a.test", "verdict": "deny", "reason": "upload_too_large"}));
     lab.event(json!({"event": "done", "host": "b.test", "verdict": "deny", "reason": "response_too_large"}));
 }
+
+#[test]
+fn a_reset_by_the_origin_is_passed_on_and_logged() {
+    let origin = RawOrigin::start(|stream| {
+        rustix::net::sockopt::set_socket_linger(&*stream, Some(std::time::Duration::ZERO)).unwrap();
+        read_until(stream, "bye")
+    });
+    let lab = Lab::new();
+    let gateway = lab.serve(&lab.allow("c.test", &format!("mode = 'tcp'; ports = [{}]", origin.port)));
+    let mut stream = gateway.tunnel(&format!("c.test:{}", origin.port));
+    stream.write_all(b"bye").unwrap();
+    assert!(!read_all(&mut stream).1);
+    lab.event(json!({"event": "done", "verdict": "error", "reason": "upstream_failed"}));
+}
+
+#[test]
+fn a_lowered_cap_holds_for_a_tunnel_that_is_open() {
+    let (lab, origin) = (Lab::new(), recorder());
+    let entry =
+        |cap| lab.allow("c.test", &format!("mode = 'tcp'; ports = [{}]; max_upload = {cap}", origin.port));
+    let gateway = lab.serve(&entry(1_000_000));
+    let mut stream = gateway.tunnel(&format!("c.test:{}", origin.port));
+    gateway.reload(&entry(10));
+    crate::lab::eventually(|| stream.write_all(b"x").is_err());
+    lab.event(json!({"event": "done", "reason": "upload_too_large"}));
+}

@@ -5,7 +5,7 @@ use std::net::{IpAddr, SocketAddr, UdpSocket};
 use std::sync::Arc;
 
 use hickory_server::proto::op::{Message, ResponseCode};
-use hickory_server::proto::rr::{RData, Record};
+use hickory_server::proto::rr::{RData, Record, RecordType};
 use parking_lot::Mutex;
 
 pub struct Names {
@@ -17,6 +17,7 @@ pub struct Names {
 struct State {
     answers: HashMap<String, Result<Vec<IpAddr>, ResponseCode>>,
     asked: Vec<String>,
+    ignores_aaaa: bool,
 }
 
 impl Names {
@@ -28,6 +29,9 @@ impl Names {
         std::thread::spawn(move || {
             while let Ok((size, peer)) = socket.recv_from(&mut packet) {
                 let reply = state.lock().answer(Message::from_vec(&packet[..size]).unwrap());
+                if reply.queries[0].query_type() == RecordType::AAAA && state.lock().ignores_aaaa {
+                    continue;
+                }
                 socket.send_to(&reply.to_vec().unwrap(), peer).unwrap();
             }
         });
@@ -39,6 +43,10 @@ impl Names {
         // A broken guard must not be able to make a test dial anything real.
         assert!(addresses.iter().all(|address| address.to_canonical().is_loopback()));
         self.state.lock().answers.insert(name.into(), Ok(addresses));
+    }
+
+    pub fn ignore_aaaa(&self) {
+        self.state.lock().ignores_aaaa = true;
     }
 
     pub fn fail(&self, name: &str, code: ResponseCode) {

@@ -23,10 +23,12 @@ impl Reply {
         Self { status, head: head.to_lowercase(), body: body.into(), is_whole: true }
     }
 
-    /// The last head counts, which is that of CONNECT if it was refused.
+    /// The last head counts, which is that of CONNECT if it was refused. Without a body, curl's complaint stands in.
     pub fn from_curl(Ran { code, out, err }: Ran) -> Self {
         let head = err.split("\r\n\r\n").filter(|head| head.starts_with("HTTP/")).last().unwrap_or(&err);
-        Self { body: out, is_whole: code == 0, ..Self::parse(head) }
+        let body =
+            if code != 0 && out.is_empty() { err.lines().last().unwrap_or_default().into() } else { out };
+        Self { body, is_whole: code == 0, ..Self::parse(head) }
     }
 
     pub fn header(&self, name: &str) -> Option<&str> {

@@ -122,6 +122,8 @@ fn listen(address: SocketAddr) -> io::Result<(TcpListener, SocketAddr)> {
 }
 
 fn listen_for_dns(address: SocketAddr) -> io::Result<((UdpSocket, TcpListener), SocketAddr)> {
-    let (tcp, bound) = listen(address)?;
-    Ok(((UdpSocket::bind(bound)?, tcp), bound))
+    let bind = || listen(address).and_then(|(tcp, bound)| Ok(((UdpSocket::bind(bound)?, tcp), bound)));
+    // The port that the kernel picks for TCP may be taken for UDP.
+    let retries = if address.port() == 0 { 20 } else { 0 };
+    (0..retries).find_map(|_| bind().ok()).map_or_else(bind, Ok)
 }

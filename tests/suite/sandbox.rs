@@ -107,7 +107,9 @@ fn a_host_socket_in_a_system_folder_is_out_of_reach() {
 #[test]
 fn it_needs_no_root() {
     let lab = Lab::new();
-    let mut command = lab.program(&lab.write("egressd", std::fs::read(BINARY).unwrap()).to_string_lossy());
+    // Copied by another process: a file that this one is writing is busy for whatever it forks meanwhile.
+    Ran::of(lab.program("cp").args([BINARY, "egressd"])).ok();
+    let mut command = lab.program(&lab.path("egressd").to_string_lossy());
     for name in ["egressd", ""] {
         std::fs::set_permissions(lab.path(name), std::fs::Permissions::from_mode(0o777)).unwrap();
     }

@@ -21,11 +21,12 @@ pub fn read(loader: &Loader, path: &Path, named_at: &Place) -> Vec<HostPattern> 
             return Vec::new();
         }
     };
-    let mut hosts = Vec::new();
+    let (mut hosts, mut has_faults) = (Vec::new(), false);
     for (line, number) in text.lines().zip(1..) {
         match parse_line(line) {
             Ok(found) => hosts.extend(found),
             Err(fault) => {
+                has_faults = true;
                 loader.report(
                     Place { file: path.display().to_string(), line: Some(number), key: None }.error(fault),
                 );
@@ -33,7 +34,7 @@ pub fn read(loader: &Loader, path: &Path, named_at: &Place) -> Vec<HostPattern> 
         }
     }
     // A failed download leaves an empty file, which must not lift the denials.
-    if text.lines().all(|line| parse_line(line).is_ok_and(|found| found.is_empty())) {
+    if hosts.is_empty() && !has_faults {
         loader.report(
             named_at.clone().error(format!("{} has no hosts; fill it, or remove this entry", path.display())),
         );

@@ -8,7 +8,6 @@ use ipnet::{IpNet, Ipv4Net, Ipv6Net};
 use jiff::Timestamp;
 
 use super::allowlist::Rules;
-use super::flags::given;
 use super::problem::Place;
 use super::table::Table;
 use super::{Flags, Loader, Settings};
@@ -67,14 +66,12 @@ impl Plans {
 
     pub fn apply_flags(&mut self, Flags { policy, listen, .. }: &Flags) {
         let loose = &mut self.loose;
-        loose
-            .allowlists
-            .extend(placed(given(&policy.allowlist), Place::flag("--allowlist")).unwrap_or_default());
-        loose.allow.extend(placed(given(&policy.allow), Place::flag("--allow")).unwrap_or_default());
-        loose
-            .allow_addresses
-            .extend(placed(given(&policy.allow_address), Place::flag("--allow-address")).unwrap_or_default());
-        loose.clients = placed(given(&listen.clients), Place::flag("--clients")).or(loose.clients.take());
+        loose.allowlists.extend(from_flag(&policy.allowlist, "--allowlist"));
+        loose.allow.extend(from_flag(&policy.allow, "--allow"));
+        loose.allow_addresses.extend(from_flag(&policy.allow_address, "--allow-address"));
+        if !listen.clients.is_empty() {
+            loose.clients = Some(from_flag(&listen.clients, "--clients"));
+        }
         if policy.profile.is_some() {
             self.selected_at = None;
         }
@@ -157,6 +154,10 @@ impl Plan {
             .for_each(|found| loader.report(place(found).warning(&found.message)));
         profile
     }
+}
+
+fn from_flag<T: Clone>(values: &[T], name: &str) -> Placed<T> {
+    values.iter().map(|value| (value.clone(), Place::flag(name))).collect()
 }
 
 fn placed<T>(items: Option<Vec<T>>, place: Place) -> Option<Placed<T>> {

@@ -31,7 +31,6 @@ pub struct Seen {
     pub headers: HeaderMap,
     /// Only a body that ended cleanly.
     pub body: Option<Bytes>,
-    pub trailers: HeaderMap,
 }
 
 impl Seen {
@@ -58,7 +57,6 @@ impl Site {
             version: head.version,
             headers: head.headers,
             body: None,
-            trailers: HeaderMap::new(),
         };
         let index = {
             let mut all = self.seen.lock();
@@ -69,7 +67,6 @@ impl Site {
             return Ok(Response::new(body.map_err(io::Error::other).boxed_unsync()));
         }
         let body = body.collect().await.map_err(io::Error::other)?;
-        seen.trailers = body.trailers().cloned().unwrap_or_default();
         seen.body = Some(body.to_bytes());
         self.seen.lock()[index] = seen.clone();
 

@@ -188,6 +188,13 @@ fn a_process_without_limits_of_its_own_keeps_what_another_promised() {
 }
 
 #[test]
+fn the_limits_that_version_1_stored_still_hold() {
+    let folder = Folder::of_state(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/v1/state"));
+    let expected = Settings { retain: Duration::from_hours(7 * 365 * 24), max_size: 20 << 30 };
+    assert_eq!(retention::agree_on_limits(&folder, None).unwrap(), expected);
+}
+
+#[test]
 fn streams_are_read_as_one_in_time_order_and_then_followed() {
     let state = tempfile::tempdir().unwrap();
     let logs = [open(state.path()), open(state.path())];

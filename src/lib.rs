@@ -12,9 +12,11 @@ mod config;
 mod daemon;
 mod dns;
 mod gate;
+mod launcher;
 mod os;
 mod policy;
 mod proxy;
+mod record;
 mod sandbox;
 #[cfg(test)]
 mod testing;

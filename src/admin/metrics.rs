@@ -72,7 +72,8 @@ impl Metrics {
                 self.duration.observe(outcome.ms as f64 / 1000.0);
             }
         }
-        if event.event == Kind::Policy {
+        // One with an actor is about a single run's own rules.
+        if event.event == Kind::Policy && event.actor.is_none() {
             self.policy_stale.set((event.verdict == Some(Verdict::Error)).into());
         }
     }

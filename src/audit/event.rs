@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, LazyLock};
 
 use percent_encoding::{CONTROLS, utf8_percent_encode};
-use serde::{Serialize, Serializer};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::policy::{Ask, Citation, Host, Mode, Reason, Refusal};
 
@@ -40,7 +40,9 @@ pub struct Event<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub count: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub exit_code: Option<u8>,
+    pub change: Option<&'a str>,
+    #[serde(flatten)]
+    pub run_end: Option<&'a RunEnd>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub detail: Option<&'a str>,
 }
@@ -51,6 +53,8 @@ pub enum Kind {
     Request,
     Dns,
     Done,
+    Bypass,
+    File,
     RunStart,
     RunEnd,
     Policy,
@@ -69,7 +73,7 @@ pub enum Verdict {
 pub struct Id(u64);
 
 /// Who asked.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Actor {
     pub agent: Arc<str>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -93,6 +97,8 @@ pub struct Subject<'a> {
     pub path: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub qtype: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub protocol: Option<&'a str>,
 }
 
 /// What a `done` event adds.
@@ -111,6 +117,17 @@ pub struct Outcome {
     pub stripped: Vec<String>,
 }
 
+/// What a `run_end` event adds.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct RunEnd {
+    pub outcome: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub exit_code: Option<u8>,
+    /// Of the run record's file.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub record_sha256: Option<String>,
+}
+
 impl<'a> Event<'a> {
     pub fn new(event: Kind) -> Self {
         Self {
@@ -126,7 +143,8 @@ impl<'a> Event<'a> {
             policy: None,
             outcome: None,
             count: None,
-            exit_code: None,
+            change: None,
+            run_end: None,
             detail: None,
         }
     }
@@ -150,6 +168,7 @@ impl<'a> From<&'a Ask> for Subject<'a> {
             method: ask.request().map(|request| request.method.as_str()),
             path: ask.request().map(|request| request.path.as_str()),
             qtype: if let Ask::Lookup(_, qtype) = ask { Some(qtype) } else { None },
+            protocol: None,
         }
     }
 }
@@ -171,6 +190,8 @@ impl Kind {
             Self::Request => "request",
             Self::Dns => "dns",
             Self::Done => "done",
+            Self::Bypass => "bypass",
+            Self::File => "file",
             Self::RunStart => "run_start",
             Self::RunEnd => "run_end",
             Self::Policy => "policy",
@@ -207,6 +228,14 @@ impl fmt::Display for Id {
 impl Serialize for Id {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_str(self)
+    }
+}
+
+impl<'de> Deserialize<'de> for Id {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        u64::from_str_radix(&String::deserialize(deserializer)?, 16)
+            .map(Self)
+            .map_err(serde::de::Error::custom)
     }
 }
 

@@ -33,6 +33,8 @@ pub struct Log {
     stream: Arc<Stream>,
     keeper: Mutex<Option<Keeper>>,
     noted: Notify,
+    /// As agreed with the other processes that use the folder.
+    pub settings: Settings,
 }
 
 impl Log {
@@ -61,7 +63,7 @@ impl Log {
         let stream = Arc::new(Stream { name, folder, key, observer, writer: Mutex::new(writer) });
         inherited.notes.iter().for_each(|note| stream.note_upkeep(note));
         let keeper = Keeper::start(stream.clone(), settings).at("look after", stream.folder.path())?;
-        Ok(Self { stream, keeper: Mutex::new(Some(keeper)), noted: Notify::new() })
+        Ok(Self { stream, keeper: Mutex::new(Some(keeper)), noted: Notify::new(), settings })
     }
 
     /// Returns once the kernel has the event, where no `kill -9` can take it back.
@@ -91,6 +93,12 @@ impl Log {
     pub async fn note_and_write(&self, event: &Event<'_>) {
         self.stream.note(event);
         self.write_together().await;
+    }
+
+    /// The same, for a thread that may block.
+    pub fn write(&self, event: &Event) {
+        self.stream.note(event);
+        let _ = self.stream.writer.lock().flush();
     }
 
     /// Writes noted events as they come. Without it they wait for the next commit, or half a second.

@@ -18,7 +18,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 pub use chain::Link;
-pub use event::{Actor, Event, Id, Kind, Outcome, Subject, Verdict};
+pub use event::{Actor, Event, Id, Kind, Outcome, RunEnd, Subject, Verdict};
 pub use key::VerifyingKey;
 pub use log::{Log, Observer};
 pub use read::{Reader, Record};

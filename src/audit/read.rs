@@ -34,7 +34,11 @@ pub struct Record {
     #[serde(default)]
     pub stripped: Vec<String>,
     pub count: Option<u64>,
+    pub protocol: Option<String>,
+    pub change: Option<String>,
+    pub outcome: Option<String>,
     pub exit_code: Option<u8>,
+    pub record_sha256: Option<String>,
     pub detail: Option<String>,
 }
 

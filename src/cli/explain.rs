@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::output::{inert, print, print_json};
-use super::{Outcome, SharedFlags, exit_code, selected_profile};
+use super::{Outcome, SharedFlags, exit_code};
 use crate::audit::{Event, Kind, Verdict};
 use crate::config::{self, Config};
 use crate::policy::{Ask, Request};
@@ -33,7 +33,7 @@ struct Explanation<'a> {
 
 pub fn main(args: Args) -> Outcome {
     let Config { settings, policy, .. } = Config::load(&args.shared.into()).0?;
-    let profile = selected_profile(&policy, &settings)?;
+    let profile = policy.choose(&settings.profile)?;
     let ask = Request::from_url(args.method, &args.url).map(Ask::Request);
     let decision = ask.as_ref().map_err(Clone::clone).and_then(|ask| profile.foresee(ask, Timestamp::now()));
 

@@ -8,6 +8,8 @@ mod log_show;
 mod log_verify;
 mod output;
 mod run;
+mod runs;
+mod runs_text;
 mod serve;
 mod summary;
 
@@ -19,24 +21,24 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 
 use crate::config::{Flags, PlaceFlags, PolicyFlags, Problems, Settings, UpstreamFlags};
-use crate::policy::{Policy, Profile};
-use crate::sandbox;
+use crate::{launcher, sandbox};
 
 pub fn main() -> ExitCode {
     let command = Cli::parse().command;
     output::start_diagnostics();
-    let on_error = if matches!(command, Command::Run(_)) { run::COULD_NOT_START } else { 1 };
+    let on_error = if matches!(command, Command::Run(_)) { launcher::COULD_NOT_START } else { 1 };
     let result = match command {
         Command::Serve(args) => serve::main(args),
-        Command::Run(args) => run::main(args),
+        Command::Run(args) => run::main(*args),
         Command::Check(args) => check::main(args),
         Command::Explain(args) => explain::main(args),
         Command::Env(args) => env::main(args),
         Command::Ca(command) => ca::main(command),
         Command::Log(Log::Show(args)) => log_show::main(args),
         Command::Log(Log::Verify(args)) => log_verify::main(args),
-        Command::Enter { channel, bwrap } => {
-            sandbox::enter(channel, &bwrap).map(|never| match never {}).map_err(Into::into)
+        Command::Runs(command) => runs::main(command),
+        Command::Sandbox { role, argument } => {
+            role.play(&argument).map(|()| ExitCode::SUCCESS).map_err(Into::into)
         }
     };
     result.unwrap_or_else(|error| {
@@ -64,7 +66,10 @@ enum Command {
     /// Run the proxy, the resolver and the admin port
     Serve(serve::Args),
     /// Run a command in a throwaway sandbox whose only network is the gateway
-    Run(run::Args),
+    Run(Box<run::Args>),
+    /// List, show or stop runs
+    #[command(subcommand)]
+    Runs(runs::Command),
     /// Validate the config and the allowlists
     Check(check::Args),
     /// Say what policy decides for a URL, and by which entry, without using the network
@@ -77,8 +82,8 @@ enum Command {
     /// Read or verify the audit log
     #[command(subcommand)]
     Log(Log),
-    #[command(name = sandbox::ENTER_COMMAND, hide = true)]
-    Enter { channel: i32, bwrap: PathBuf },
+    #[command(name = sandbox::ROLE_COMMAND, hide = true)]
+    Sandbox { role: sandbox::Role, argument: PathBuf },
 }
 
 #[derive(Subcommand)]
@@ -114,13 +119,6 @@ fn settings(place: PlaceFlags) -> Result<Settings, Problems> {
 /// With `--state-dir`, the log can be read whatever state the config is in.
 fn state_dir(place: PlaceFlags) -> Result<PathBuf, Problems> {
     place.state_dir.clone().map_or_else(|| settings(place).map(|settings| settings.state_dir), Ok)
-}
-
-fn selected_profile<'a>(policy: &'a Policy, settings: &Settings) -> Result<&'a Profile, String> {
-    policy.profile(&settings.profile).map(|profile| &**profile).ok_or_else(|| {
-        let names: Vec<_> = policy.profiles().iter().map(|profile| &**profile.name()).collect();
-        format!("choose a profile with --profile; the config has {}", names.join(", "))
-    })
 }
 
 fn exit_code(is_success: bool) -> ExitCode {

@@ -1,25 +1,26 @@
 //! `egressd run`
 
 use std::ffi::OsString;
-use std::path::{Path, PathBuf};
+use std::num::NonZero;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::output::say;
-use super::summary::Summary;
-use super::{Outcome, SharedFlags, selected_profile};
-use crate::audit::{Actor, Event, Id, Kind};
-use crate::daemon::{Gateway, Loaded};
-use crate::gate::Identity;
-use crate::sandbox::{Plan, Sandbox};
+use super::{Outcome, SharedFlags, summary};
+use crate::audit::{Actor, Id};
+use crate::config::{parse_duration, parse_size};
+use crate::launcher::{self, COULD_NOT_START, Request};
+use crate::sandbox::{Limits, Runtime};
 
-pub const COULD_NOT_START: u8 = 125;
-
-/// For the gateway to notice that the command's connections have closed, and log how they ended.
-const SETTLE: Duration = Duration::from_millis(100);
+const MIN_MEMORY: u64 = 16 << 20;
+const MIN_SCRATCH: u64 = 64 << 10;
 
 #[derive(clap::Args)]
 pub struct Args {
+    /// Give the command a terminal, and limits that suit a coding agent; keep no transcript
+    #[arg(long, short)]
+    interactive: bool,
     /// Set a variable in the sandbox; without a value, pass on the caller's (repeats)
     #[arg(long, value_name = "NAME[=VALUE]", value_parser = parse_variable)]
     env: Vec<(String, OsString)>,
@@ -29,60 +30,143 @@ pub struct Args {
     /// A label in the log that ties several runs together
     #[arg(long, value_name = "ID")]
     session: Option<String>,
-    /// The command and its arguments
-    #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
+    /// Write the run record to this file too
+    #[arg(long, value_name = "FILE")]
+    record: Option<PathBuf>,
+    /// Attach to the `serve` with this socket [default: the one that owns the state folder, if any]
+    #[arg(long, value_name = "SOCKET")]
+    gateway: Option<PathBuf>,
+    /// The command and its arguments [default: the image's]
+    #[arg(required_unless_present = "image", trailing_var_arg = true, value_name = "COMMAND")]
     command: Vec<OsString>,
+    #[command(flatten)]
+    runtime: RuntimeFlags,
+    #[command(flatten)]
+    files: FileFlags,
+    #[command(flatten)]
+    limits: LimitFlags,
     #[command(flatten)]
     shared: SharedFlags,
 }
 
-pub fn main(args: Args) -> Outcome {
-    let loaded = Loaded::new(args.shared.into())?;
-    let profile = selected_profile(&loaded.config.policy, &loaded.config.settings)?.name().clone();
-    let hidden = private_paths(&loaded);
-    let run = Id::fresh();
-    let agent = args.agent.unwrap_or_else(|| format!("run-{:.8}", run.to_string())).into();
-    let actor = Actor { agent, run: Some(run), session: args.session.map(Arc::from), client: None };
-
-    let summary = Arc::new(Summary::default());
-    let observed = summary.clone();
-    let gateway = Gateway::start(loaded, Vec::new(), Box::new(move |event| observed.observe(event)))?;
-    let plan = Plan { command: args.command, variables: args.env, bundle: gateway.bundle.clone(), hidden };
-    let event =
-        |kind| Event { id: Some(run), actor: Some(&actor), profile: Some(&profile), ..Event::new(kind) };
-
-    let ended: Result<u8, Box<dyn std::error::Error>> = gateway.block_on(async {
-        let mut signals = gateway.stop_signals()?;
-        gateway.gate.log().commit(&event(Kind::RunStart)).await?;
-        let (mut sandbox, listeners) = Sandbox::start(&plan)?;
-        let identity = Arc::new(Identity::of_sandbox(actor.clone(), profile.clone()));
-        gateway.serve_proxy(listeners.proxy, Some(identity.clone()))?;
-        gateway.serve_dns(listeners.dns_udp, listeners.dns_tcp, Some(identity))?;
-        let code = tokio::select! {
-            code = sandbox.wait() => code?,
-            signal = signals.next() => sandbox.kill().await.map(|()| 128 + signal)?,
-        };
-        gateway.drain(SETTLE).await;
-        Ok(code)
-    });
-
-    let gate = gateway.stop();
-    let (exit_code, detail) =
-        ended.as_ref().map_or_else(|error| (COULD_NOT_START, Some(error.to_string())), |code| (*code, None));
-    gate.log().note(&Event { exit_code: Some(exit_code), detail: detail.as_deref(), ..event(Kind::RunEnd) });
-    if let Err(error) = gate.close() {
-        say(format_args!("egressd: {error}"));
-    }
-    summary.lines(run).into_iter().for_each(say);
-    Ok(ended?.into())
+#[derive(clap::Args)]
+#[command(next_help_heading = "Runtime")]
+struct RuntimeFlags {
+    /// Run in this image, which the engine must already have, and not on the host's system folders
+    #[arg(long)]
+    image: Option<String>,
+    /// bwrap, docker, podman, gvisor, or the name of an OCI runtime [default: docker with an image, else bwrap]
+    #[arg(long, value_name = "NAME")]
+    runtime: Option<Runtime>,
+    /// Put the container on this closed network, where a gateway of the engine's own judges it
+    #[arg(long, value_name = "NAME", requires = "image", conflicts_with_all = ["allow", "allowlist", "profile"])]
+    network: Option<String>,
 }
 
-fn private_paths(loaded: &Loaded) -> Vec<PathBuf> {
-    let settings = &loaded.config.settings;
-    let own = [settings.state_dir.clone(), "/etc/egressd".into()].into_iter().chain(std::env::home_dir());
-    own.chain(settings.tls.iter().map(|ca| ca.key.clone()))
-        .chain(loaded.files().map(Path::to_owned))
-        .collect()
+#[derive(clap::Args)]
+#[command(next_help_heading = "Files")]
+struct FileFlags {
+    /// Show this folder at /workspace, and start there
+    #[arg(long, value_name = "DIR")]
+    workspace: Option<PathBuf>,
+    /// Let the command change the workspace, but for .git/hooks, .git/config and policy files
+    #[arg(long, requires = "workspace")]
+    writable: bool,
+    /// Show this file or folder as empty (repeats)
+    #[arg(long, value_name = "PATH")]
+    hide: Vec<PathBuf>,
+    /// Hash this file or folder, and show it read-only at /inputs/NAME (repeats)
+    #[arg(long, value_name = "PATH")]
+    input: Vec<PathBuf>,
+    /// Show this at the same path, read-only unless it ends in :rw (repeats)
+    #[arg(long, value_name = "PATH[:rw]", value_parser = parse_mount)]
+    mount: Vec<(PathBuf, bool)>,
+    /// Copy the regular files of /scratch/out here at the end
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Limits")]
+struct LimitFlags {
+    /// With /tmp [default: 512MiB, or 4GiB if interactive]
+    #[arg(long, value_name = "SIZE", value_parser = |text: &str| parse_at_least(text, MIN_MEMORY, "16MiB"))]
+    memory: Option<u64>,
+    /// A fraction will do [default: 1, or all if interactive]
+    #[arg(long, value_name = "NUMBER", value_parser = parse_cpus)]
+    cpus: Option<f64>,
+    /// Processes and threads [default: 256, or 4096 if interactive]
+    #[arg(long, value_name = "NUMBER", value_parser = clap::value_parser!(u64).range(1..=1_000_000))]
+    pids: Option<u64>,
+    /// Disk for /scratch [default: 1GiB, or 10GiB if interactive]
+    #[arg(long, value_name = "SIZE", value_parser = |text: &str| parse_at_least(text, MIN_SCRATCH, "64KiB"))]
+    scratch: Option<u64>,
+    /// By the wall clock [default: 10m, or 12h if interactive]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    timeout: Option<Duration>,
+}
+
+pub fn main(args: Args) -> Outcome {
+    let Args { runtime: RuntimeFlags { image, runtime, network }, files, .. } = args;
+    let runtime = runtime.unwrap_or(if image.is_some() { Runtime::Docker } else { Runtime::Bubblewrap });
+    match (&runtime, &image) {
+        (Runtime::Bubblewrap, Some(_)) => {
+            return Err("bwrap runs no image; leave out --runtime or --image".into());
+        }
+        (Runtime::Oci(name), None) if !runtime.is_gvisor() => {
+            return Err(format!(
+                "--runtime {name} is not bwrap, docker, podman or gvisor, and an OCI runtime needs an --image"
+            )
+            .into());
+        }
+        _ => {}
+    }
+    let run = Id::fresh();
+    let agent = args.agent.unwrap_or_else(|| format!("run-{:.8}", run.to_string())).into();
+    let finished = launcher::run(&Request {
+        actor: Actor { agent, run: Some(run), session: args.session.map(Arc::from), client: None },
+        flags: args.shared.into(),
+        gateway: args.gateway,
+        command: args.command,
+        variables: args.env,
+        is_interactive: args.interactive,
+        limits: args.limits.or_defaults(args.interactive),
+        workspace: files.workspace.map(|path| (path, files.writable)),
+        mounts: files.mount,
+        hide: files.hide,
+        inputs: files.input,
+        out: files.out,
+        record: args.record,
+        runtime,
+        image,
+        network,
+    })?;
+    summary::lines(&finished).into_iter().for_each(say);
+    Ok(finished.record.exit_code.unwrap_or(COULD_NOT_START).into())
+}
+
+impl LimitFlags {
+    fn or_defaults(&self, is_interactive: bool) -> Limits {
+        let usual = if is_interactive {
+            let cpus = std::thread::available_parallelism().map_or(1, NonZero::get) as f64;
+            Limits { memory: 4 << 30, cpus, pids: 4096, scratch: 10 << 30, timeout: Duration::from_hours(12) }
+        } else {
+            Limits {
+                memory: 512 << 20,
+                cpus: 1.0,
+                pids: 256,
+                scratch: 1 << 30,
+                timeout: Duration::from_mins(10),
+            }
+        };
+        Limits {
+            memory: self.memory.unwrap_or(usual.memory),
+            cpus: self.cpus.unwrap_or(usual.cpus),
+            pids: self.pids.unwrap_or(usual.pids),
+            scratch: self.scratch.unwrap_or(usual.scratch),
+            timeout: self.timeout.unwrap_or(usual.timeout),
+        }
+    }
 }
 
 fn parse_variable(text: &str) -> Result<(String, OsString), String> {
@@ -91,4 +175,27 @@ fn parse_variable(text: &str) -> Result<(String, OsString), String> {
         Some((name, value)) => Ok((name.into(), value.into())),
         None => Ok((text.into(), std::env::var_os(text).ok_or("there is no such variable to pass on")?)),
     }
+}
+
+fn parse_mount(text: &str) -> Result<(PathBuf, bool), String> {
+    match text.rsplit_once(':').map(|(path, mode)| (path, mode.to_lowercase())) {
+        Some((path, mode)) if mode == "rw" || mode == "ro" => Ok((path.into(), mode == "rw")),
+        Some(_) if !std::path::Path::new(text).exists() => {
+            Err("a mount keeps its path, and only :rw or :ro may follow it".into())
+        }
+        _ => Ok((text.into(), false)),
+    }
+}
+
+fn parse_at_least(text: &str, least: u64, in_words: &str) -> Result<u64, String> {
+    Some(parse_size(text)?)
+        .filter(|size| *size >= least)
+        .ok_or(format!("it must be at least {in_words}; is the unit missing?"))
+}
+
+fn parse_cpus(text: &str) -> Result<f64, String> {
+    text.parse()
+        .ok()
+        .filter(|cpus| (0.01..=4096.0).contains(cpus))
+        .ok_or("it must be a number from 0.01 to 4096".into())
 }

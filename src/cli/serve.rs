@@ -28,14 +28,15 @@ pub fn main(args: Args) -> Outcome {
     Ok(ExitCode::SUCCESS)
 }
 
-fn greet(Server { gateway, addresses, bundle, .. }: &Server) {
-    let policy = gateway.gate.policy();
+fn greet(Server { gateway, addresses, bundle, socket, .. }: &Server) {
+    let policy = gateway.parts.gate.policy();
     let mut lines = vec![format!("egressd {} is ready", env!("CARGO_PKG_VERSION"))];
     for (name, addresses) in
         [("proxy", &addresses.proxy), ("resolver", &addresses.dns), ("admin", &addresses.admin)]
     {
         lines.extend(addresses.iter().map(|address| format!("  {name:9} {address}")));
     }
+    lines.push(format!("  runs      {}", socket.display()));
     for profile in policy.profiles() {
         lines.push(format!(
             "  profile   {}: {}",

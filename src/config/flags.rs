@@ -5,12 +5,13 @@ use std::path::PathBuf;
 
 use clap::Args;
 use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
 
 use super::values::{parse_listen, parse_resolver};
 use crate::policy::parse_range;
 
 /// A command offers the groups that it has a use for, and leaves the others at their defaults.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Flags {
     pub place: PlaceFlags,
     pub policy: PolicyFlags,
@@ -18,7 +19,7 @@ pub struct Flags {
     pub listen: ListenFlags,
 }
 
-#[derive(Args, Clone, Default)]
+#[derive(Args, Clone, Default, Serialize, Deserialize)]
 pub struct PlaceFlags {
     /// The config file [default: egressd.toml in ~/.config/egressd, then in /etc/egressd]
     #[arg(long, value_name = "FILE", env = "EGRESSD_CONFIG")]
@@ -28,7 +29,7 @@ pub struct PlaceFlags {
     pub state_dir: Option<PathBuf>,
 }
 
-#[derive(Args, Clone, Default)]
+#[derive(Args, Clone, Default, Serialize, Deserialize)]
 pub struct PolicyFlags {
     /// An allowlist, or a folder of them, for the profile `default` (repeats)
     #[arg(long, value_name = "PATH")]
@@ -44,7 +45,7 @@ pub struct PolicyFlags {
     pub profile: Option<String>,
 }
 
-#[derive(Args, Clone, Default)]
+#[derive(Args, Clone, Default, Serialize, Deserialize)]
 pub struct UpstreamFlags {
     /// The DNS server to ask for allowed names, in place of the system's (repeats)
     #[arg(long, value_name = "IP:PORT", value_parser = parse_resolver)]
@@ -54,7 +55,7 @@ pub struct UpstreamFlags {
     pub upstream_ca: Vec<PathBuf>,
 }
 
-#[derive(Args, Clone, Default)]
+#[derive(Args, Clone, Default, Serialize, Deserialize)]
 pub struct ListenFlags {
     /// The proxy's address (repeats) [default: 127.0.0.1:3128]
     #[arg(long, value_name = "IP:PORT", value_parser = parse_listen)]
@@ -68,6 +69,28 @@ pub struct ListenFlags {
     /// The client addresses that get the profile `default` (repeats) [default: loopback]
     #[arg(long, value_name = "CIDR", value_parser = parse_range)]
     pub clients: Vec<IpNet>,
+}
+
+impl Flags {
+    /// Whether any but `--config` says what may be reached, or how.
+    pub fn has_rules(&self) -> bool {
+        let (PolicyFlags { allowlist, allow, allow_address, .. }, upstream) = (&self.policy, &self.upstream);
+        allowlist.len()
+            + allow.len()
+            + allow_address.len()
+            + upstream.resolver.len()
+            + upstream.upstream_ca.len()
+            > 0
+    }
+
+    /// So that another process reads the same files.
+    pub fn with_absolute_paths(mut self) -> Self {
+        let lists = self.policy.allowlist.iter_mut().chain(&mut self.upstream.upstream_ca);
+        for path in lists.chain(&mut self.place.config).chain(&mut self.place.state_dir) {
+            *path = crate::os::absolute(path);
+        }
+        self
+    }
 }
 
 /// A repeating flag, unless it was left out.

@@ -22,7 +22,7 @@ pub use flags::{Flags, ListenFlags, PlaceFlags, PolicyFlags, UpstreamFlags};
 pub use problem::{Problem, Problems};
 pub use settings::Settings;
 pub use stamps::Stamps;
-pub use values::{parse_duration, parse_method, parse_time};
+pub use values::{parse_duration, parse_method, parse_size, parse_time};
 
 use crate::os;
 use crate::policy::Policy;

@@ -16,8 +16,9 @@ impl Stamps {
         Self(self.0.iter().map(|(path, _)| (path.clone(), stamp(path))).collect())
     }
 
-    pub fn paths(&self) -> impl Iterator<Item = &Path> {
-        self.0.iter().map(|(path, _)| path.as_path())
+    /// Absolute, with their links unresolved.
+    pub fn paths(&self) -> Vec<PathBuf> {
+        self.0.iter().map(|(path, _)| crate::os::absolute(path)).collect()
     }
 
     pub(super) fn add(&mut self, path: &Path) {

@@ -1,28 +1,32 @@
 //! Assembles a running gateway, reloads it and stops it.
 
+pub mod attach;
 mod reload;
 mod serve;
 
 use std::io;
 use std::net::{IpAddr, SocketAddr, TcpListener, UdpSocket};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::runtime::{self, Runtime};
+use tokio::runtime::{self, Handle, Runtime};
 use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 pub use serve::{Addresses, Server};
 
-use crate::audit::{Log, Observer};
+use crate::audit::{Event, Log, Observer};
 use crate::config::{Config, Flags, Problems, Settings, Stamps};
 use crate::gate::{Client, Gate, Identity};
 use crate::os::FileError;
-use crate::proxy::Proxy;
+use crate::policy::Policy;
+use crate::proxy::{Door, Proxy};
 use crate::tls::{self, Authority, Leaves, Trust};
 use crate::upstream::Upstream;
 use crate::{dns, os};
+use attach::Tallies;
 
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
@@ -47,13 +51,23 @@ pub struct Loaded {
 
 /// Everything but the listeners, which `serve` binds and a sandbox hands over.
 pub struct Gateway {
+    pub parts: Arc<Parts>,
+    runtime: Runtime,
+}
+
+/// What the gateway's own listeners share with the runs that are attached to it.
+pub struct Parts {
     pub gate: Arc<Gate>,
     /// The roots that a client should trust, in PEM.
     pub bundle: String,
+    settings: Settings,
+    /// Those that the policy in force was read from.
+    files: watch::Receiver<Vec<PathBuf>>,
     upstream: Arc<Upstream>,
     proxy: Arc<Proxy>,
+    tallies: Arc<Tallies>,
     draining: CancellationToken,
-    runtime: Runtime,
+    runtime: Handle,
 }
 
 /// SIGTERM and SIGINT.
@@ -69,8 +83,19 @@ impl Loaded {
         Ok(Self { config, flags, stamps })
     }
 
-    pub fn files(&self) -> impl Iterator<Item = &Path> {
-        self.stamps.paths()
+    /// Also returns the names of the files that it is read from, and the future that keeps it up with them.
+    fn into_gate(
+        self,
+        open: impl FnOnce(Policy) -> Gate,
+    ) -> io::Result<(Arc<Gate>, watch::Receiver<Vec<PathBuf>>, impl Future<Output = ()> + 'static)> {
+        let Self { config: Config { settings, policy, .. }, flags, stamps } = self;
+        let (gate, hangups) = (Arc::new(open(policy)), signal(SignalKind::hangup())?);
+        let (files, known_files) = watch::channel(stamps.paths());
+        let kept = gate.clone();
+        let upkeep = async move {
+            tokio::join!(kept.upkeep(), reload::on_change(&kept, flags, settings, stamps, files, hangups));
+        };
+        Ok((gate, known_files, upkeep))
     }
 }
 
@@ -80,82 +105,72 @@ impl Gateway {
         own_listeners: Vec<SocketAddr>,
         observer: Observer,
     ) -> Result<Self, StartError> {
-        let Loaded { config: Config { settings, policy, .. }, flags, stamps } = loaded;
+        let settings = loaded.config.settings.clone();
         let runtime = runtime::Builder::new_multi_thread().thread_name("gateway").enable_all().build()?;
         let _entered = runtime.enter();
         // By default a file size limit kills the process. Handled, it is one more way for a write to fail.
         drop(signal(SignalKind::from_raw(libc::SIGXFSZ))?);
-        let hangups = signal(SignalKind::hangup())?;
 
         let ca = tls::Settings::or_generated(settings.tls.as_ref(), &settings.state_dir)?;
         let leaves = Leaves::new(Authority::load(&ca)?);
         let trust = Trust::load(&settings.upstream.ca_files)?;
         let bundle = trust.bundle_with(&ca.certificate_pem()?);
         let upstream = Arc::new(Upstream::new(&settings.upstream, &trust));
+        let tallies = Arc::new(Tallies::default());
+        let observed = tallies.clone();
+        let observer = Box::new(move |event: &Event| {
+            observer(event);
+            observed.observe(event);
+        });
         let log = Log::open(&settings.state_dir, settings.audit, observer)?;
-        let gate = Arc::new(Gate::new(policy, log, own_listeners));
+        let (gate, files, upkeep) = loaded.into_gate(|policy| Gate::new(policy, log, own_listeners))?;
 
         let draining = CancellationToken::new();
         let proxy = Arc::new(Proxy::new(upstream.clone(), leaves, draining.clone()));
-        runtime.spawn(upkeep(gate.clone(), upstream.clone()));
-        runtime.spawn(reload::on_change(gate.clone(), flags, settings, stamps, hangups));
-        Ok(Self { gate, bundle, upstream, proxy, draining, runtime })
+        runtime.spawn(upkeep);
+        runtime.spawn(upstream.clone().upkeep());
+        let handle = runtime.handle().clone();
+        let parts =
+            Parts { gate, bundle, settings, files, upstream, proxy, tallies, draining, runtime: handle };
+        Ok(Self { parts: parts.into(), runtime })
     }
 
-    /// Everyone who reaches the listener is `sandbox`, or without one is known by address.
-    pub fn serve_proxy(&self, listener: TcpListener, sandbox: Option<Arc<Identity>>) -> io::Result<()> {
+    fn serve_proxy(&self, listener: TcpListener) -> io::Result<()> {
         let _entered = self.runtime.enter();
-        self.proxy.listen(into_tokio(listener)?, self.identifier(sandbox))
+        self.parts.proxy.listen(into_tokio(listener)?, Door::Proxy, self.by_address())
     }
 
-    pub fn serve_dns(
-        &self,
-        udp: UdpSocket,
-        tcp: TcpListener,
-        sandbox: Option<Arc<Identity>>,
-    ) -> io::Result<()> {
+    fn serve_dns(&self, udp: UdpSocket, tcp: TcpListener) -> io::Result<()> {
         let _entered = self.runtime.enter();
         udp.set_nonblocking(true)?;
-        let udp = tokio::net::UdpSocket::from_std(udp)?;
-        self.runtime.spawn(dns::serve(
-            udp,
-            into_tokio(tcp)?,
-            self.upstream.clone(),
-            self.identifier(sandbox),
-        ));
+        let (udp, tcp) = (tokio::net::UdpSocket::from_std(udp)?, into_tokio(tcp)?);
+        self.runtime.spawn(dns::serve(udp, Some(tcp), self.parts.upstream.clone(), self.by_address()));
         Ok(())
     }
 
-    pub fn stop_signals(&self) -> io::Result<StopSignals> {
-        let _entered = self.runtime.enter();
-        Ok(StopSignals([signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?]))
-    }
-
-    pub fn block_on<T>(&self, future: impl Future<Output = T>) -> T {
-        self.runtime.block_on(future)
-    }
-
     /// Takes no new exchanges, and waits for the open ones.
-    pub async fn drain(&self, grace: Duration) {
-        self.draining.cancel();
-        let _ = tokio::time::timeout(grace, self.proxy.drained()).await;
+    async fn drain(&self, grace: Duration) {
+        self.parts.draining.cancel();
+        let _ = tokio::time::timeout(grace, self.parts.proxy.drained()).await;
     }
 
-    /// Cuts whatever is still open, which logs how it ended. The caller then closes the gate.
-    pub fn stop(self) -> Arc<Gate> {
+    /// Cuts whatever is still open, which logs how it ended, and seals the log.
+    fn stop(self) -> Result<(), FileError> {
         self.runtime.shutdown_timeout(Duration::from_secs(5));
-        self.gate
+        self.parts.gate.close()
     }
 
-    fn identifier(&self, sandbox: Option<Arc<Identity>>) -> impl Fn(IpAddr) -> Client + Unpin + use<> {
-        let gate = self.gate.clone();
-        move |peer| {
-            Client::new(gate.clone(), sandbox.clone().unwrap_or_else(|| Identity::of_address(peer).into()))
-        }
+    fn by_address(&self) -> impl Fn(IpAddr) -> Client + Unpin + use<> {
+        let gate = self.parts.gate.clone();
+        move |peer| Client::new(gate.clone(), Identity::of_address(peer).into())
     }
 }
 
 impl StopSignals {
+    pub fn new() -> io::Result<Self> {
+        Ok(Self([signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?]))
+    }
+
     /// The number of the next one.
     pub async fn next(&mut self) -> u8 {
         let [terminate, interrupt] = &mut self.0;
@@ -174,12 +189,7 @@ pub fn store_bundle(settings: &Settings, bundle: &str) -> Result<PathBuf, FileEr
 }
 
 pub fn bundle_path(settings: &Settings) -> PathBuf {
-    let path = settings.state_dir.join("bundle.pem");
-    std::path::absolute(&path).unwrap_or(path)
-}
-
-async fn upkeep(gate: Arc<Gate>, upstream: Arc<Upstream>) {
-    tokio::join!(gate.upkeep(), upstream.upkeep());
+    os::absolute(&settings.state_dir.join("bundle.pem"))
 }
 
 fn into_tokio(listener: TcpListener) -> io::Result<tokio::net::TcpListener> {

@@ -1,12 +1,12 @@
 //! Reads the configuration again on SIGHUP, or when one of its files has changed.
 
-use std::sync::Arc;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use tokio::signal::unix::Signal;
+use tokio::sync::watch;
 use tokio::task::block_in_place;
 
-use crate::audit::{Event, Kind, Verdict};
 use crate::config::{Config, Flags, Problems, Settings, Stamps};
 use crate::gate::Gate;
 
@@ -14,10 +14,11 @@ const POLL: Duration = Duration::from_millis(400);
 const MAX_LOGGED_ERRORS: usize = 2000;
 
 pub async fn on_change(
-    gate: Arc<Gate>,
+    gate: &Gate,
     flags: Flags,
     running: Settings,
     mut stamps: Stamps,
+    files: watch::Sender<Vec<PathBuf>>,
     mut hangups: Signal,
 ) {
     loop {
@@ -32,9 +33,10 @@ pub async fn on_change(
             continue;
         }
         stamps = read;
+        files.send_replace(stamps.paths());
         match loaded {
-            Ok(config) => block_in_place(|| apply(&gate, config, &running)),
-            Err(problems) => keep_old(&gate, &problems),
+            Ok(config) => block_in_place(|| apply(gate, config, &running)),
+            Err(problems) => keep_old(gate, &problems),
         }
     }
 }
@@ -67,10 +69,5 @@ fn apply(gate: &Gate, Config { settings, policy, warnings }: Config, running: &S
 fn keep_old(gate: &Gate, problems: &Problems) {
     let detail = format!("reload failed, keeping the old policy: {problems}");
     tracing::error!("{detail}");
-    gate.log().note(&Event {
-        verdict: Some(Verdict::Error),
-        policy: Some(gate.policy().hash()),
-        detail: Some(&detail[..detail.floor_char_boundary(MAX_LOGGED_ERRORS)]),
-        ..Event::new(Kind::Policy)
-    });
+    gate.note_failed_reload(&detail[..detail.floor_char_boundary(MAX_LOGGED_ERRORS)]);
 }

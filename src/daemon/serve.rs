@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Gateway, Loaded, StartError, StopSignals, into_tokio, store_bundle};
+use super::{Gateway, Loaded, StartError, StopSignals, attach, into_tokio, store_bundle};
 use crate::admin::{Admin, Metrics};
 use crate::os::{self, At, FileError};
 
@@ -19,6 +19,8 @@ pub struct Server {
     pub gateway: Gateway,
     pub addresses: Addresses,
     pub bundle: PathBuf,
+    /// Where runs attach.
+    pub socket: PathBuf,
     signals: StopSignals,
     _claim: File,
 }
@@ -47,24 +49,29 @@ impl Server {
         let metrics = Arc::new(Metrics::new().expect("the metrics' names are valid and distinct"));
         let observed = metrics.clone();
         let gateway = Gateway::start(loaded, own_listeners, Box::new(move |event| observed.observe(event)))?;
-        let signals = gateway.stop_signals()?;
-        let bundle = store_bundle(&settings, &gateway.bundle)?;
+        let signals = gateway.runtime.block_on(async { StopSignals::new() })?;
+        let bundle = store_bundle(&settings, &gateway.parts.bundle)?;
         let published = serde_json::to_vec(&addresses).map_err(io::Error::from);
         published.and_then(|json| claim.write_all(&json)).at("write", &claim_path(&settings.state_dir))?;
 
-        proxy.into_iter().try_for_each(|listener| gateway.serve_proxy(listener, None))?;
-        dns.into_iter().try_for_each(|(udp, tcp)| gateway.serve_dns(udp, tcp, None))?;
-        let routes =
-            Arc::new(Admin { gate: gateway.gate.clone(), metrics, draining: gateway.draining.clone() });
+        proxy.into_iter().try_for_each(|listener| gateway.serve_proxy(listener))?;
+        dns.into_iter().try_for_each(|(udp, tcp)| gateway.serve_dns(udp, tcp))?;
+        let routes = Arc::new(Admin {
+            gate: gateway.parts.gate.clone(),
+            metrics,
+            draining: gateway.parts.draining.clone(),
+        });
         for listener in admin {
             let _entered = gateway.runtime.enter();
             tokio::spawn(routes.clone().serve(into_tokio(listener)?));
         }
-        Ok(Self { gateway, addresses, bundle, signals, _claim: claim })
+        let socket = attach::socket_path(&settings.state_dir);
+        attach::listen(&gateway.parts, &socket).at("listen on", &socket)?;
+        Ok(Self { gateway, addresses, bundle, socket, signals, _claim: claim })
     }
 
     pub fn run_until_stopped(mut self) -> Result<(), FileError> {
-        self.gateway.block_on(async {
+        self.gateway.runtime.block_on(async {
             self.signals.next().await;
             tracing::info!("stopping: open exchanges get 30 seconds, or none after a second signal");
             tokio::select! {
@@ -72,7 +79,8 @@ impl Server {
                 _ = self.signals.next() => {}
             }
         });
-        self.gateway.stop().close()
+        let _ = fs::remove_file(&self.socket);
+        self.gateway.stop()
     }
 }
 

@@ -15,9 +15,9 @@ use tokio::net::{TcpListener, UdpSocket};
 use tokio::sync::Semaphore;
 
 use crate::audit::{Kind, Subject};
-use crate::gate::Client;
+use crate::gate::{Client, Permit};
 use crate::policy::{Ask, Failure, Host, InvalidHost, Reason, Refusal};
-use crate::upstream::Upstream;
+use crate::upstream::{Resolved, Upstream};
 
 const MAX_LOOKUPS: usize = 512;
 /// Short, so that a client's cache does not long outlive an entry.
@@ -26,22 +26,35 @@ const TCP_IDLE: Duration = Duration::from_secs(5);
 const TCP_PIPELINE: usize = 32;
 const EDNS_PAYLOAD: u16 = 1232;
 
+/// Where the addresses of an allowed name come from.
+#[async_trait::async_trait]
+pub trait Directory: Send + Sync {
+    async fn addresses(&self, permit: &Permit) -> Result<Resolved, Refusal>;
+}
+
+#[async_trait::async_trait]
+impl Directory for Upstream {
+    async fn addresses(&self, permit: &Permit) -> Result<Resolved, Refusal> {
+        self.resolve(permit).await
+    }
+}
+
 pub async fn serve(
     udp: UdpSocket,
-    tcp: TcpListener,
-    upstream: Arc<Upstream>,
+    tcp: Option<TcpListener>,
+    directory: Arc<dyn Directory>,
     identify: impl Fn(IpAddr) -> Client + Send + Sync + Unpin + 'static,
 ) {
-    let mut server = Server::new(Responder { upstream, identify, lookups: Semaphore::new(MAX_LOOKUPS) });
+    let mut server = Server::new(Responder { directory, identify, lookups: Semaphore::new(MAX_LOOKUPS) });
     server.register_socket(udp);
-    server.register_listener(tcp, TCP_IDLE, TCP_PIPELINE);
+    tcp.into_iter().for_each(|tcp| server.register_listener(tcp, TCP_IDLE, TCP_PIPELINE));
     if let Err(error) = server.block_until_done().await {
         tracing::error!("the resolver stopped: {error}");
     }
 }
 
 struct Responder<F> {
-    upstream: Arc<Upstream>,
+    directory: Arc<dyn Directory>,
     identify: F,
     lookups: Semaphore,
 }
@@ -91,7 +104,7 @@ impl<F: Fn(IpAddr) -> Client> Responder<F> {
         }
 
         let resolved = match self.lookups.try_acquire() {
-            Ok(_turn) => self.upstream.resolve(&permit).await,
+            Ok(_turn) => self.directory.addresses(&permit).await,
             Err(_) => Err(Refusal::new(Reason::RateLimited, "too many lookups are waiting for the resolver")),
         };
         let resolved = resolved.map_err(|refusal| code(&permit.refuse(refusal).refusal))?;

@@ -66,12 +66,24 @@ impl Client {
 
     /// Records a refusal. Front doors call it for what they cannot parse.
     pub async fn refuse(&self, kind: Kind, subject: Subject<'_>, refusal: Refusal) -> Refused {
+        self.refuse_many(kind, subject, refusal, None).await
+    }
+
+    /// For attempts of which only the number is known.
+    pub async fn refuse_many(
+        &self,
+        kind: Kind,
+        subject: Subject<'_>,
+        refusal: Refusal,
+        count: Option<u64>,
+    ) -> Refused {
         let (id, policy) = (Id::fresh(), self.gate.policy());
         let event = Event {
             id: Some(id),
             actor: Some(&self.identity.actor),
             profile: self.identity.profile_in(&policy).ok().map(|profile| &**profile.name()),
             subject,
+            count,
             policy: Some(policy.hash()),
             ..Event::new(kind)
         };

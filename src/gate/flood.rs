@@ -41,13 +41,13 @@ impl Flood {
         if tally.counts.len() >= MAX_HOSTS && !tally.counts.contains_key(&key) {
             key.host = None;
         }
-        *tally.counts.entry(key).or_default() += 1;
+        *tally.counts.entry(key).or_default() += denial.count.unwrap_or(1);
         true
     }
 
-    /// Logs the counts. Called once a second.
+    /// Logs the counts.
     pub fn report(&self, log: &Log) {
-        self.0.lock().retain(|actor, tally| {
+        for (actor, tally) in self.0.lock().iter_mut() {
             for (key, count) in tally.counts.drain() {
                 log.note(&Event {
                     id: Some(Id::fresh()),
@@ -60,8 +60,14 @@ impl Flood {
                     ..Event::new(key.kind)
                 });
             }
+        }
+    }
+
+    /// Called once a second.
+    pub fn refill(&self) {
+        self.0.lock().retain(|_, tally| {
             tally.spent = tally.spent.saturating_sub(REFILL);
-            tally.spent > 0
+            tally.spent > 0 || !tally.counts.is_empty()
         });
     }
 }

@@ -15,7 +15,7 @@ use tokio::sync::watch;
 pub use client::{Client, Identity};
 pub use permit::{Direction, Permit};
 
-use crate::audit::{Event, Id, Kind, Log};
+use crate::audit::{Actor, Event, Id, Kind, Log, Verdict};
 use crate::os::{self, FileError};
 use crate::policy::{Host, Policy, Refusal};
 use flood::Flood;
@@ -24,7 +24,9 @@ pub struct Gate {
     policy: ArcSwap<Policy>,
     /// Fires when what was allowed may no longer be.
     changes: watch::Sender<()>,
-    log: Log,
+    log: Arc<Log>,
+    /// The run whose own rules these are, if they are not the gateway's.
+    owner: Option<Actor>,
     flood: Flood,
     own_listeners: Vec<SocketAddr>,
 }
@@ -40,9 +42,12 @@ pub struct Refused {
 
 impl Gate {
     pub fn new(policy: Policy, log: Log, own_listeners: Vec<SocketAddr>) -> Self {
-        note_policy(&log, &policy, "loaded");
-        let (policy, changes) = (ArcSwap::from_pointee(policy), watch::Sender::new(()));
-        Self { policy, changes, log, flood: Flood::default(), own_listeners }
+        Self::open(policy, log.into(), own_listeners, None)
+    }
+
+    /// A gate with a run's own rules, and this one's log.
+    pub fn for_run(&self, policy: Policy, owner: Actor) -> Self {
+        Self::open(policy, self.log.clone(), self.own_listeners.clone(), Some(owner))
     }
 
     pub fn log(&self) -> &Log {
@@ -55,9 +60,18 @@ impl Gate {
 
     /// Open connections are judged again, and those that are no longer allowed are closed.
     pub fn replace_policy(&self, policy: Policy) {
-        note_policy(&self.log, &policy, "reloaded");
+        self.note_policy(&policy, "reloaded", None);
         self.policy.store(Arc::new(policy));
         self.changes.send_replace(());
+    }
+
+    pub fn note_failed_reload(&self, detail: &str) {
+        self.note_policy(&self.policy(), detail, Some(Verdict::Error));
+    }
+
+    /// Logs the denials that have so far only been counted.
+    pub fn report_floods(&self) {
+        self.flood.report(&self.log);
     }
 
     /// Runs for as long as the gate is in use.
@@ -66,7 +80,8 @@ impl Gate {
             let mut before = Timestamp::now();
             loop {
                 tokio::time::sleep(Duration::from_secs(1)).await;
-                self.flood.report(&self.log);
+                self.report_floods();
+                self.flood.refill();
                 let now = Timestamp::now();
                 if self.policy().profiles().iter().any(|profile| profile.has_expiry_between(before, now)) {
                     self.changes.send_replace(());
@@ -79,8 +94,20 @@ impl Gate {
 
     /// Nothing gets through afterwards.
     pub fn close(&self) -> Result<(), FileError> {
-        self.flood.report(&self.log);
+        self.report_floods();
         self.log.seal()
+    }
+
+    fn open(policy: Policy, log: Arc<Log>, own_listeners: Vec<SocketAddr>, owner: Option<Actor>) -> Self {
+        let (policy, changes) = (ArcSwap::from_pointee(policy), watch::Sender::new(()));
+        let gate = Self { policy, changes, log, owner, flood: Flood::default(), own_listeners };
+        gate.note_policy(&gate.policy(), "loaded", None);
+        gate
+    }
+
+    fn note_policy(&self, policy: &Policy, detail: &str, verdict: Option<Verdict>) {
+        let (actor, policy) = (self.owner.as_ref(), Some(&**policy.hash()));
+        self.log.note(&Event { actor, verdict, policy, detail: Some(detail), ..Event::new(Kind::Policy) });
     }
 
     fn is_own_listener(&self, target: SocketAddr) -> bool {
@@ -90,8 +117,4 @@ impl Gate {
                 && (address == target.ip() || (address.is_unspecified() && os::is_local(target.ip())))
         })
     }
-}
-
-fn note_policy(log: &Log, policy: &Policy, what: &str) {
-    log.note(&Event { policy: Some(policy.hash()), detail: Some(what), ..Event::new(Kind::Policy) });
 }

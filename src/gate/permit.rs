@@ -45,6 +45,12 @@ impl Permit {
         &self.0.identity.actor
     }
 
+    /// Every port on which the host is allowed.
+    pub fn ports(&self) -> Vec<u16> {
+        let Exchange { gate, identity, ask, .. } = &*self.0;
+        identity.profile_in(&gate.policy.load()).map(|profile| profile.ports(ask.host())).unwrap_or_default()
+    }
+
     pub fn check_address(&self, address: IpAddr) -> Result<(), Refusal> {
         self.0.judge_again(Some(address)).map(drop)
     }

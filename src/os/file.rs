@@ -35,6 +35,11 @@ impl FileError {
     }
 }
 
+/// Follows no link. It stays as it is if the working directory has gone.
+pub fn absolute(path: &Path) -> PathBuf {
+    std::path::absolute(path).unwrap_or(path.into())
+}
+
 pub fn create_private_dir(path: &Path) -> Result<(), FileError> {
     DirBuilder::new().recursive(true).mode(0o700).create(path).at("create the folder", path)
 }

@@ -3,9 +3,12 @@
 use std::io;
 use std::net::UdpSocket;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
+use std::os::unix::process::CommandExt;
+use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use rustix::thread::{UnshareFlags, unshare_unsafe};
+use tokio::io::unix::AsyncFd;
 
 /// Takes over the one descriptor that the parent process left open for this one.
 pub fn adopt_inherited(fd: RawFd) -> io::Result<OwnedFd> {
@@ -31,9 +34,37 @@ pub fn close_inherited_on_exec() -> io::Result<()> {
     Ok(())
 }
 
-pub fn unshare_user_and_network() -> io::Result<()> {
+/// User, network and mounts.
+pub fn unshare_namespaces() -> io::Result<()> {
     // SAFETY: the hazard of `unshare` is `FILES`, which splits the descriptor table between threads.
-    Ok(unsafe { unshare_unsafe(UnshareFlags::NEWUSER | UnshareFlags::NEWNET) }?)
+    Ok(unsafe { unshare_unsafe(UnshareFlags::NEWUSER | UnshareFlags::NEWNET | UnshareFlags::NEWNS) }?)
+}
+
+/// If the command's standard input is a terminal, that becomes the session's own.
+pub fn lead_own_session(command: &mut Command) {
+    let lead = || {
+        // SAFETY: it takes no arguments. rustix's own would panic at gVisor's answer, which is 0.
+        if unsafe { libc::setsid() } < 0 {
+            return Err(io::Error::last_os_error());
+        }
+        if rustix::termios::isatty(rustix::stdio::stdin()) {
+            rustix::process::ioctl_tiocsctty(rustix::stdio::stdin())?;
+        }
+        Ok(())
+    };
+    // SAFETY: it makes bare system calls, and neither allocates nor locks.
+    unsafe { command.pre_exec(lead) };
+}
+
+pub fn into_async(descriptor: OwnedFd) -> io::Result<AsyncFd<OwnedFd>> {
+    rustix::io::ioctl_fionbio(&descriptor, true)?;
+    // SAFETY: an `OwnedFd` stays open, and the same, for as long as it lives.
+    Ok(unsafe { AsyncFd::register(descriptor) }?)
+}
+
+pub fn ignore_signal(signal: i32) {
+    // SAFETY: no handler is installed, so no code runs on the signal.
+    unsafe { libc::signal(signal, libc::SIG_IGN) };
 }
 
 pub fn bring_up_loopback() -> io::Result<()> {

@@ -1,17 +1,38 @@
 //! The operating system, and the only module that may use `unsafe`.
 
+mod channel;
 mod file;
 #[allow(unsafe_code)]
+mod idmap;
+#[allow(unsafe_code)]
 mod isolate;
+#[allow(unsafe_code)]
+mod notify;
 mod socket;
 mod text;
+#[allow(unsafe_code)]
+mod trace;
+mod tree;
+
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
 
 use rustix::process::{Resource, Rlimit, getrlimit, getuid, setrlimit};
 
-pub use file::{At, FileError, create_private_dir, lock_dir, replace_file};
-pub use isolate::{adopt_inherited, bring_up_loopback, close_inherited_on_exec, unshare_user_and_network};
-pub use socket::{is_local, listen, reset_on_close, tune_tcp};
+pub use channel::{Channel, Parcel};
+pub use file::{At, FileError, absolute, create_private_dir, lock_dir, replace_file};
+pub use idmap::mount_as;
+pub use isolate::{
+    adopt_inherited, bring_up_loopback, close_inherited_on_exec, ignore_signal, into_async, lead_own_session,
+    unshare_namespaces,
+};
+pub use notify::{Call, Notifier};
+pub use socket::{connect_unix, is_local, listen, listen_unix, reset_on_close, tune_tcp};
 pub use text::read_text;
+pub use trace::{follow, trace_on_spawn};
+pub use tree::{Found, Locked, open_folder, remove_tree, walk};
+
+pub const SEARCH_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
 pub fn hostname() -> String {
     rustix::system::uname().nodename().to_string_lossy().into()
@@ -33,6 +54,21 @@ pub fn user_name() -> String {
 pub fn raise_open_file_limit() -> std::io::Result<()> {
     let maximum = getrlimit(Resource::Nofile).maximum;
     Ok(setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?)
+}
+
+/// A relative `PATH` entry is skipped: an agent may have written there.
+pub fn find_program(name: &str) -> Option<PathBuf> {
+    let folders = std::env::var_os("PATH").unwrap_or(SEARCH_PATH.into());
+    let is_program =
+        |path: &PathBuf| path.metadata().is_ok_and(|file| file.is_file() && file.mode() & 0o111 != 0);
+    std::env::split_paths(&folders)
+        .filter(|folder| folder.is_absolute())
+        .map(|folder| folder.join(name))
+        .find(is_program)
+}
+
+pub fn sha256(bytes: &[u8]) -> String {
+    hex::encode(aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, bytes))
 }
 
 pub fn random<const N: usize>() -> [u8; N] {

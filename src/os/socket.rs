@@ -1,8 +1,10 @@
-//! TCP options. An accepted socket inherits them from its listener.
+//! Listeners and their options, which an accepted socket inherits.
 
 use std::io;
 use std::net::{IpAddr, SocketAddr, TcpListener, UdpSocket};
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, AsRawFd};
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::Path;
 use std::time::Duration;
 
 use rustix::net::sockopt;
@@ -12,6 +14,14 @@ pub fn listen(address: SocketAddr) -> io::Result<TcpListener> {
     let listener = TcpListener::bind(address)?;
     rustix::net::listen(&listener, 4096)?;
     Ok(listener)
+}
+
+pub fn listen_unix(path: &Path) -> io::Result<UnixListener> {
+    by_short_name(path, |name| UnixListener::bind(name))
+}
+
+pub fn connect_unix(path: &Path) -> io::Result<UnixStream> {
+    by_short_name(path, |name| UnixStream::connect(name))
 }
 
 /// Sends at once, and probes a silent peer: a stream has no time limit, so nothing else would notice its death.
@@ -30,4 +40,15 @@ pub fn reset_on_close(socket: &impl AsFd, on: bool) -> io::Result<()> {
 /// Whether the address is one of this machine's. Binding sends nothing.
 pub fn is_local(address: IpAddr) -> bool {
     !UdpSocket::bind((address, 0)).is_err_and(|error| error.kind() == io::ErrorKind::AddrNotAvailable)
+}
+
+/// A socket's address holds 107 bytes, and a folder's path can be longer.
+fn by_short_name<T>(path: &Path, open: impl Fn(&Path) -> io::Result<T>) -> io::Result<T> {
+    match (path.parent(), path.file_name()) {
+        (Some(folder), Some(name)) if path.as_os_str().len() > 107 => {
+            let folder = std::fs::File::open(folder)?;
+            open(&Path::new("/proc/self/fd").join(folder.as_raw_fd().to_string()).join(name))
+        }
+        _ => open(path),
+    }
 }

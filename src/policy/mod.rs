@@ -69,6 +69,14 @@ impl Policy {
         self.profiles.iter().find(|profile| **profile.name() == *name)
     }
 
+    /// For a person, who is told what there is to choose from.
+    pub fn choose(&self, name: &str) -> Result<&Arc<Profile>, String> {
+        self.profile(name).ok_or_else(|| {
+            let names: Vec<_> = self.profiles.iter().map(|profile| &**profile.name()).collect();
+            format!("choose a profile with --profile; the config has {}", names.join(", "))
+        })
+    }
+
     pub fn profile_for_client(&self, address: IpAddr) -> Option<&Arc<Profile>> {
         let address = address.to_canonical();
         self.clients.iter().find(|(range, _)| range.contains(&address)).map(|(_, profile)| profile)

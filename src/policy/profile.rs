@@ -51,6 +51,11 @@ impl Profile {
         self.allowed.values().flatten()
     }
 
+    /// Those of all the entries that the host would be judged by.
+    pub fn ports(&self, host: &Host) -> Vec<u16> {
+        self.allowed.closest(host).into_iter().flatten().flat_map(|entry| &entry.ports).copied().collect()
+    }
+
     pub fn has_expiry_between(&self, after: Timestamp, until: Timestamp) -> bool {
         let next = self.expiries.partition_point(|expiry| *expiry <= after);
         self.expiries.get(next).is_some_and(|expiry| *expiry <= until)

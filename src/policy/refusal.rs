@@ -38,6 +38,7 @@ pub enum Reason {
     AuditUnavailable,
     CertificateRejected,
     ClientClosed,
+    Bypass,
 }
 
 /// The step at which an allowed origin could not be reached.
@@ -96,6 +97,7 @@ impl Reason {
             Self::AuditUnavailable => "audit_unavailable",
             Self::CertificateRejected => "certificate_rejected",
             Self::ClientClosed => "client_closed",
+            Self::Bypass => "bypass",
         }
     }
 

@@ -16,21 +16,24 @@ mod tunnel;
 
 use std::io;
 use std::net::IpAddr;
+use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use http_body_util::combinators::UnsyncBoxBody;
-use tokio::net::TcpListener;
+use tokio::net::{TcpListener, TcpStream};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::gate::{Client, Refused};
 use crate::os;
+use crate::policy::{Ask, Destination};
 use crate::tls::Leaves;
 use crate::upstream::Upstream;
 use handler::Handler;
 use socket::Socket;
+use tunnel::Tunnel;
 
 /// For a request's head, a TLS handshake, and the silence between two requests.
 const HEAD_TIMEOUT: Duration = Duration::from_secs(30);
@@ -39,35 +42,56 @@ const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 
 pub struct Proxy {
     upstream: Arc<Upstream>,
-    leaves: Leaves,
+    leaves: Arc<Leaves>,
     draining: CancellationToken,
+    /// Ends every connection at once. Without it, that takes the end of the runtime.
+    cut: Option<CancellationToken>,
     connections: TaskTracker,
+}
+
+/// How a connection came in.
+#[derive(Clone)]
+pub enum Door {
+    /// It is yet to say where it is going.
+    Proxy,
+    /// Its client believes that it has dialled this destination.
+    Direct(Destination),
 }
 
 impl Proxy {
     /// Once `draining` is cancelled, open exchanges finish and no new ones begin.
     pub fn new(upstream: Arc<Upstream>, leaves: Leaves, draining: CancellationToken) -> Self {
-        Self { upstream, leaves, draining, connections: TaskTracker::new() }
+        Self { upstream, leaves: leaves.into(), draining, cut: None, connections: TaskTracker::new() }
+    }
+
+    /// One that can be drained, and cut, by itself. Draining this one waits for it too.
+    pub fn for_run(
+        &self,
+        upstream: Arc<Upstream>,
+        draining: CancellationToken,
+        cut: CancellationToken,
+    ) -> Self {
+        Self {
+            upstream,
+            leaves: self.leaves.clone(),
+            draining,
+            cut: Some(cut),
+            connections: self.connections.clone(),
+        }
     }
 
     pub fn listen(
         self: &Arc<Self>,
         listener: TcpListener,
+        door: Door,
         identify: impl Fn(IpAddr) -> Client + Send + 'static,
     ) -> io::Result<()> {
-        os::tune_tcp(&listener)?;
-        // Whatever cuts a connection short, the client sees an error. Only `Socket::close` ends one cleanly.
-        os::reset_on_close(&listener, true)?;
+        prepare(&listener)?;
         let proxy = self.clone();
         self.connections.spawn(async move {
             while let Some(accepted) = proxy.draining.run_until_cancelled(listener.accept()).await {
                 match accepted {
-                    Ok((stream, peer)) => {
-                        let (client, socket) = (identify(peer.ip()), Socket::new(stream));
-                        let draining = proxy.draining.child_token();
-                        let connection = Connection { proxy: proxy.clone(), client, socket, draining };
-                        proxy.connections.spawn(Arc::new(connection).supervise());
-                    }
+                    Ok((stream, peer)) => proxy.spawn(stream, door.clone(), identify(peer.ip())),
                     Err(error) => {
                         tracing::warn!("cannot accept a connection: {error}");
                         tokio::time::sleep(ACCEPT_RETRY).await;
@@ -78,10 +102,30 @@ impl Proxy {
         Ok(())
     }
 
+    /// Serves a connection that was accepted elsewhere.
+    pub fn adopt(self: &Arc<Self>, stream: TcpStream, door: Door, client: Client) -> io::Result<()> {
+        prepare(&stream).map(|()| self.spawn(stream, door, client))
+    }
+
     pub async fn drained(&self) {
         self.connections.close();
         self.connections.wait().await;
     }
+
+    fn spawn(self: &Arc<Self>, stream: TcpStream, door: Door, client: Client) {
+        let (socket, draining) = (Socket::new(stream), self.draining.child_token());
+        let serving = Arc::new(Connection { proxy: self.clone(), client, socket, draining }).supervise(door);
+        match &self.cut {
+            Some(cut) => drop(self.connections.spawn(cut.child_token().run_until_cancelled_owned(serving))),
+            None => drop(self.connections.spawn(serving)),
+        }
+    }
+}
+
+fn prepare(socket: &impl AsFd) -> io::Result<()> {
+    os::tune_tcp(socket)?;
+    // Whatever cuts a connection short, the client sees an error. Only `Socket::close` ends one cleanly.
+    os::reset_on_close(socket, true)
 }
 
 type Response = http::Response<UnsyncBoxBody<Bytes, Refused>>;
@@ -97,12 +141,12 @@ struct Connection {
 }
 
 impl Connection {
-    async fn supervise(self: Arc<Self>) {
+    async fn supervise(self: Arc<Self>, door: Door) {
         let revoked = self.client.revoked();
         let ending = tokio::select! {
             biased;
             () = revoked => Err(Broken),
-            ending = self.serve() => ending,
+            ending = self.serve(door) => ending,
             () = self.socket.died() => Err(Broken),
         };
         if ending.is_ok() {
@@ -110,7 +154,10 @@ impl Connection {
         }
     }
 
-    async fn serve(self: &Arc<Self>) -> Result<(), Broken> {
+    async fn serve(self: &Arc<Self>, door: Door) -> Result<(), Broken> {
+        if let Door::Direct(destination) = door {
+            return Box::pin(self.serve_directly(destination)).await;
+        }
         // Boxed, so that a tunnel does not keep the memory that its CONNECT needed.
         let handler = Handler::new(self, None);
         match Box::pin(http1::serve(handler, self.socket.clone())).await? {
@@ -120,6 +167,13 @@ impl Connection {
             }
             None => Ok(()),
         }
+    }
+
+    /// As if it had begun with a CONNECT, though a refusal can only be told with a reset.
+    async fn serve_directly(self: &Arc<Self>, destination: Destination) -> Result<(), Broken> {
+        let permit = self.client.admit(Ask::Connect(destination.clone()), false).await.map_err(|_| Broken)?;
+        let opened = Tunnel::open(&self.proxy.upstream, &permit, &destination).await;
+        opened.map_err(|refusal| permit.refuse(refusal)).map_err(|_| Broken)?.carry(self).await
     }
 }
 

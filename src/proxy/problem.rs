@@ -140,6 +140,7 @@ fn classify(reason: Reason) -> (StatusCode, &'static str) {
         | Reason::PathNotAllowed
         | Reason::EntryExpired
         | Reason::DohBlocked
+        | Reason::Bypass
         | Reason::NameMismatch
         | Reason::RedirectNotAllowed
         | Reason::UploadTooLarge => (StatusCode::FORBIDDEN, "http_request_denied"),

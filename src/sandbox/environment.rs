@@ -1,7 +1,12 @@
-//! The variables that make ordinary clients use the gateway and trust its CA.
+//! A sandbox's variables, among them those that make ordinary clients use the gateway and trust its CA.
 
+use std::ffi::OsString;
 use std::net::SocketAddr;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+
+use super::plan::{Plan, SCRATCH};
+use super::runtime::Image;
+use crate::os;
 
 /// Tools differ on which case they read.
 const PROXY: [&str; 4] = ["HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"];
@@ -25,4 +30,39 @@ pub fn client_variables(proxy: SocketAddr, bundle: &Path) -> impl Iterator<Item 
     let others = [("NO_PROXY", DIRECT), ("no_proxy", DIRECT), ("NODE_USE_ENV_PROXY", "1")];
     let bundle = BUNDLE.map(|name| (name, bundle.display().to_string()));
     proxy.into_iter().chain(others.map(|(name, value)| (name, value.into()))).chain(bundle)
+}
+
+/// Later ones win.
+pub(super) fn inside(
+    plan: &Plan,
+    image: Option<&Image>,
+    proxy: SocketAddr,
+    start_in: &Path,
+) -> Vec<(String, OsString)> {
+    let of_image = image.iter().flat_map(|image| &image.variables).filter_map(|pair| pair.split_once('='));
+    let mut variables: Vec<(&str, OsString)> = vec![("LANG", "C.UTF-8".into())];
+    variables.extend(of_image.clone().map(|(name, value)| (name, value.into())));
+
+    let usual = of_image.rev().find(|(name, _)| *name == "PATH").map_or(os::SEARCH_PATH, |(_, value)| value);
+    variables.push(("PATH", search_path(plan, usual)));
+    variables.extend([("HOME", SCRATCH.into()), ("USER", "agent".into()), ("PWD", start_in.into())]);
+    for name in ["TERM", "COLORTERM"].into_iter().filter(|_| plan.terminal.is_some()) {
+        variables.extend(std::env::var_os(name).map(|value| (name, value)));
+    }
+    variables.extend(
+        client_variables(proxy, super::etc::BUNDLE.as_ref()).map(|(name, value)| (name, value.into())),
+    );
+    variables
+        .into_iter()
+        .map(|(name, value)| (name.to_owned(), value))
+        .chain(plan.variables.iter().cloned())
+        .collect()
+}
+
+/// The caller's entries that lie within a mount come first, as they would for nvm or a virtualenv.
+fn search_path(plan: &Plan, usual: &str) -> OsString {
+    let callers = std::env::var_os("PATH").unwrap_or_default();
+    let is_mounted = |entry: &PathBuf| plan.shares.iter().any(|share| entry.starts_with(&share.target));
+    let entries = std::env::split_paths(&callers).filter(is_mounted).chain(std::env::split_paths(usual));
+    std::env::join_paths(entries).unwrap_or(usual.into())
 }

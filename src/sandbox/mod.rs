@@ -3,110 +3,164 @@
 //! The sockets are made inside a network namespace that has no route out, and served from outside it. There
 //! is no firewall rule to get wrong, and if the gateway dies the command has no network at all.
 
-mod bwrap;
-mod channel;
-mod enter;
+mod bubblewrap;
+mod cgroup;
+mod engine;
 mod environment;
-mod seccomp;
+mod etc;
+mod folder;
+mod init;
+mod plan;
+mod protocol;
+mod relay;
+mod runtime;
+mod shares;
+mod sweep;
 
 use std::ffi::OsString;
-use std::io::{self, Read};
-use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4, TcpListener, UdpSocket};
-use std::os::fd::AsRawFd;
-use std::os::unix::net::UnixStream;
-use std::os::unix::process::ExitStatusExt;
-use std::path::PathBuf;
+use std::io;
+use std::num::NonZero;
+use std::path::{Path, PathBuf};
 
-use rustix::io::{FdFlags, fcntl_setfd};
-use serde::{Deserialize, Serialize};
-use tokio::process::{Child, Command};
-
-pub use enter::enter;
 pub use environment::client_variables;
+pub use folder::Folder;
+pub use plan::{Held, INPUTS, Limits, Plan, Runtime, Share, WORKSPACE};
+pub use protocol::{
+    Breach, Bypass, Ending, MADE_UP, Network, Order, PROXY, Protocol, Report, Stream, WindowSize,
+};
+pub use runtime::Remains;
 
-/// The hidden command that runs `enter`.
-pub const ENTER_COMMAND: &str = "sandbox-enter";
+use crate::os::{FileError, Parcel};
+use protocol::Job;
+use runtime::{Launched, Link};
 
-/// Not on 127.0.0.1, where the command's own servers keep every port.
-const PROXY: SocketAddr = SocketAddr::V4(SocketAddrV4::new(Ipv4Addr::new(127, 31, 28, 1), 3128));
-const RESOLVER: SocketAddr = SocketAddr::V4(SocketAddrV4::new(Ipv4Addr::new(127, 31, 28, 1), 53));
+/// The hidden command under which this program plays a `Role`.
+pub const ROLE_COMMAND: &str = "sandbox";
 
-#[derive(Serialize, Deserialize)]
-pub struct Plan {
-    pub command: Vec<OsString>,
-    /// Beside those that point clients at the gateway.
-    pub variables: Vec<(String, OsString)>,
-    /// The roots to trust, in PEM.
-    pub bundle: String,
-    /// Kept from view even if they lie within a system folder.
-    pub hidden: Vec<PathBuf>,
-}
+/// Where a sandbox has egressd's own files.
+const OWN_FILES: &str = "/run/egressd";
 
-pub struct Listeners {
-    pub proxy: TcpListener,
-    pub dns_udp: UdpSocket,
-    pub dns_tcp: TcpListener,
-}
+pub struct Sandbox(Launched);
 
-pub struct Sandbox {
-    child: Child,
-    channel: UnixStream,
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum Role {
+    Enter,
+    Init,
+    Janitor,
 }
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error(
-        "bubblewrap is not installed, so the command was not run; install it with `sudo apt install bubblewrap`, \
-         `sudo dnf install bubblewrap` or `sudo pacman -S bubblewrap`"
+        "bubblewrap is not installed; install it with `sudo apt install bubblewrap`, `sudo dnf install bubblewrap` \
+         or `sudo pacman -S bubblewrap`"
     )]
     NoBubblewrap,
-    #[error("the command was not run: {0}")]
-    Setup(String),
-    #[error("the command was not run; bubblewrap's message above says why")]
-    NotStarted,
-    #[error("lost touch with the sandbox: {0}")]
-    Channel(#[from] io::Error),
+    /// The user can put it right.
+    #[error("{0}")]
+    Plan(String),
+    #[error("{0}")]
+    Engine(String),
+    #[error(transparent)]
+    File(#[from] FileError),
+    #[error("the system refused a process, thread or socket: {0}")]
+    Resources(#[from] io::Error),
 }
 
 impl Sandbox {
-    /// Call it on the main thread: the sandbox dies with the thread that started it.
-    pub fn start(plan: &Plan) -> Result<(Self, Listeners), Error> {
-        let bwrap = bwrap::find().ok_or(Error::NoBubblewrap)?;
-        let (channel, theirs) = UnixStream::pair()?;
-        fcntl_setfd(&theirs, FdFlags::empty()).map_err(io::Error::from)?;
-        let child = Command::new("/proc/self/exe")
-            .args([ENTER_COMMAND.as_ref(), theirs.as_raw_fd().to_string().as_ref(), bwrap.as_os_str()])
-            .env_clear()
-            .kill_on_drop(true)
-            .spawn()?;
-        drop(theirs);
-
-        channel::send(&channel, plan, &[])?;
-        let (ready, sockets) = channel::receive::<Result<(), String>>(&channel)?;
-        ready.map_err(Error::Setup)?;
-        let [proxy, dns_udp, dns_tcp] =
-            sockets.try_into().map_err(|_| io::Error::other("sockets are missing"))?;
-        Ok((
-            Self { child, channel },
-            Listeners { proxy: proxy.into(), dns_udp: dns_udp.into(), dns_tcp: dns_tcp.into() },
-        ))
-    }
-
-    /// The command's exit code, or 128 and the signal that ended it.
-    pub async fn wait(&mut self) -> Result<u8, Error> {
-        let status = self.child.wait().await?;
-        if let Some(signal) = status.signal() {
-            return Ok(128 + signal as u8);
+    /// Makes the sandbox, in which nothing runs until `begin`.
+    pub async fn launch(plan: &Plan, folder: &mut Folder) -> Result<Self, Error> {
+        match (&plan.runtime, &plan.image) {
+            (Runtime::Bubblewrap, _) => bubblewrap::launch(plan, folder),
+            (_, Some(image)) => engine::launch(plan, image, folder).await,
+            (runtime, None) => Err(Error::Plan(format!("the runtime {} needs an --image", runtime.name()))),
         }
-        // bubblewrap exits 1 for its own failures too, but reports an exit code only for a command that ran.
-        let mut report = Vec::new();
-        self.channel.set_nonblocking(true)?;
-        let _ = self.channel.read_to_end(&mut report);
-        let has_run = String::from_utf8_lossy(&report).contains("exit-code");
-        status.code().filter(|_| has_run).map(|code| code as u8).ok_or(Error::NotStarted)
+        .map(Self)
     }
 
-    pub async fn kill(&mut self) -> Result<(), Error> {
-        Ok(self.child.kill().await?)
+    pub fn held(&self) -> Held {
+        self.0.held
+    }
+
+    pub fn image_digest(&self) -> Option<&str> {
+        self.0.image.as_ref().map(|image| &*image.digest)
+    }
+
+    /// The plan's, or else the image's.
+    pub fn command(&self, plan: &Plan) -> Vec<OsString> {
+        match self.0.image.as_ref().filter(|_| plan.command.is_empty()) {
+            Some(image) => image.command.iter().map(OsString::from).collect(),
+            None => plan.command.clone(),
+        }
+    }
+
+    pub fn start_in(&self, plan: &Plan) -> PathBuf {
+        let workspace =
+            plan.shares.iter().map(|share| share.target.clone()).find(|target| target == WORKSPACE);
+        let image = self.0.image.as_ref().filter(|_| plan.command.is_empty());
+        workspace.or(image.and_then(|image| image.start_in.clone())).unwrap_or(plan::SCRATCH.into())
+    }
+
+    /// `bundle` has the roots that the command is to trust, in PEM.
+    pub async fn begin(&mut self, plan: &Plan, folder: &Folder, bundle: &str) -> Result<(), Error> {
+        let remote_ca = self.0.remote_gateway.as_ref().map_or("", |(_, ca)| ca);
+        etc::write_bundle(folder, &format!("{remote_ca}{bundle}"))?;
+        self.0.instance.deliver_bundle(folder).await?;
+
+        let Launched { held, has_own_user, guards, image, remote_gateway, .. } = &self.0;
+        let remote_gateway = remote_gateway.as_ref().map(|(address, _)| *address);
+        let start_in = self.start_in(plan);
+        let cores = std::thread::available_parallelism().map_or(usize::MAX, NonZero::get);
+        self.order(Order::Start(Box::new(Job {
+            command: self.command(plan),
+            variables: environment::inside(plan, image.as_ref(), remote_gateway.unwrap_or(PROXY), &start_in),
+            terminal: plan.terminal,
+            limits: plan.limits,
+            watch_memory: !held.memory,
+            watch_cpus: !held.cpus && plan.limits.cpus < cores as f64,
+            has_own_user: *has_own_user,
+            must_trace: plan.runtime.is_gvisor(),
+            writable: plan
+                .shares
+                .iter()
+                .filter(|share| share.writable)
+                .map(|share| share.target.clone())
+                .collect(),
+            guards: guards.clone(),
+            start_in,
+            remote_gateway,
+        })));
+        Ok(())
+    }
+
+    pub fn order(&self, order: Order) {
+        let _ = self.0.link.orders.send(order);
+    }
+
+    /// None once the sandbox has died.
+    pub async fn report(&mut self) -> Option<Parcel<Report>> {
+        self.0.link.reports.recv().await
+    }
+
+    /// Kills whatever is still running. `has_reported` is whether `Report::Ended` came.
+    pub async fn end(self, folder: &mut Folder, has_reported: bool) -> Result<Remains, Error> {
+        let Launched { mut instance, link: Link { orders, reports }, .. } = self.0;
+        drop((orders, reports));
+        instance.end(folder, has_reported).await
+    }
+}
+
+impl Role {
+    pub fn play(self, argument: &Path) -> io::Result<()> {
+        let text = argument.to_string_lossy();
+        match self {
+            Self::Enter => bubblewrap::enter(text.parse().map_err(io::Error::other)?),
+            Self::Init => init::init(&text).map(|never| match never {}),
+            Self::Janitor => sweep::janitor(argument),
+        }
+    }
+
+    fn words(self) -> [&'static str; 2] {
+        [ROLE_COMMAND, ["enter", "init", "janitor"][self as usize]]
     }
 }

@@ -12,7 +12,7 @@ use rustls::{ConfigBuilder, ConfigSide, WantsVerifier, WantsVersions};
 
 pub use authority::Authority;
 pub use leaves::Leaves;
-pub use trust::{Trust, read_certificates};
+pub use trust::{Trust, read_certificates, to_pem};
 
 pub const ALPN_HTTP1: &[u8] = b"http/1.1";
 pub const ALPN_HTTP2: &[u8] = b"h2";

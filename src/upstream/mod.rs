@@ -80,7 +80,7 @@ impl Upstream {
     }
 
     /// Runs for as long as this is in use.
-    pub async fn upkeep(&self) {
+    pub async fn upkeep(self: Arc<Self>) {
         self.pool.close_idle().await;
     }
 

@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 
 use super::Metered;
 use super::origin::{Origin, Sender, Unsent};
+use crate::audit::Id;
 use crate::gate::Permit;
 use crate::policy::{self, Destination, Scheme};
 
@@ -84,6 +85,8 @@ impl Drop for Lease {
 #[derive(Clone, PartialEq, Eq, Hash)]
 struct Key {
     agent: Arc<str>,
+    /// Two runs can have the same name.
+    run: Option<Id>,
     scheme: Scheme,
     destination: Destination,
 }
@@ -99,6 +102,7 @@ impl Key {
     fn new(permit: &Permit, asked: &policy::Request) -> Self {
         Self {
             agent: permit.actor().agent.clone(),
+            run: permit.actor().run,
             scheme: asked.scheme,
             destination: asked.destination.clone(),
         }

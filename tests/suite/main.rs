@@ -3,14 +3,19 @@
 
 #![allow(clippy::disallowed_methods, reason = "the tests are the clients")]
 
+mod attach;
 mod audit_log;
 mod commands;
 mod decisions;
+mod engines;
 mod forwarding;
 mod lab;
 mod lifecycle;
 mod project;
+mod records;
 mod resolver;
+mod runtimes;
 mod sandbox;
+mod terminal;
 mod tls;
 mod tunnels;

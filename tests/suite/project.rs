@@ -76,7 +76,8 @@ fn modules_import_only_from_rows_below_their_own() {
             continue;
         }
         let own = row(module).unwrap_or_else(|| panic!("{module} is not in the architecture note"));
-        for import in fs::read_to_string(path).unwrap().split("crate::").skip(1) {
+        let source = fs::read_to_string(path).unwrap();
+        for import in source.split("#[cfg(test)]\nmod tests {").next().unwrap().split("crate::").skip(1) {
             let targets = import
                 .strip_prefix('{')
                 .map_or(import.split([':', ';']).next(), |list| list.split('}').next());

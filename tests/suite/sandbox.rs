@@ -1,85 +1,18 @@
-//! `egressd run`, with real programs inside.
+//! `egressd run`, in what does not depend on the runtime.
 
 use std::io::Write;
-use std::os::unix::fs::PermissionsExt;
-use std::os::unix::process::CommandExt;
-use std::process::{Child, Command, Stdio};
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::os::unix::net::UnixListener;
+use std::process::Child;
 
-use rustix::process::Signal;
+use rustix::process::{Pid, Signal, kill_process};
 use serde_json::json;
 
-use crate::lab::{self, BINARY, Lab, Ran, read_all, read_until};
+use crate::lab::{self, BINARY, Lab, Ran, Rig, Runtime};
 
-fn command(lab: &Lab, allowlist: &str, flags: &str, script: &str) -> Command {
-    let mut command = lab.egressd(&format!("run {} {flags} -- sh -ec", lab.flags(allowlist)));
-    command.arg(lab.at(script));
-    command
-}
-
-fn run(lab: &Lab, allowlist: &str, script: &str) -> Ran {
-    Ran::of(&mut command(lab, allowlist, "", script))
-}
-
-/// Returns once the script has printed "up".
-fn start(lab: &Lab, allowlist: &str, script: &str) -> Child {
-    let mut child =
-        command(lab, allowlist, "", script).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
-    read_until(child.stdout.as_mut().unwrap(), "up\n");
-    child
-}
-
-#[test]
-fn the_gateway_is_the_only_network() {
-    let lab = Lab::new();
-    let script = "curl -fsS https://a.test:PORT/inspected https://c.test:PORT/tunnelled -H X-Api-Key:k
-        fails() { if \"$@\" >/dev/null 2>&1; then echo \"$* worked\"; fi; }
-        fails curl -f https://b.test:PORT/
-        fails curl -m5 --noproxy '*' http://127.0.0.1:PORT/
-        fails curl -m5 --noproxy '*' http://[::1]:PORT/
-        fails getent hosts marker.b.test
-        python3 -c 'import socket; socket.socket(socket.AF_VSOCK)' 2>&1 | grep -q 'not permitted'
-        test \"$(grep -c : /proc/net/dev)\" = \"$(grep -cE '(lo|sit0|tunl0):' /proc/net/dev)\"
-        test \"$(wc -l </proc/net/route)\" -le 1";
-    let allowlist = lab.allow("a.test", "") + &lab.allow("c.test", "mode = 'tunnel'");
-    let ran = Ran::of(&mut command(&lab, &allowlist, "--agent coder --session s1", script)).ok();
-    assert_eq!(ran.out, "okok");
-    assert_eq!(lab.origin.targets(), ["/inspected", "/tunnelled"]);
-    assert!(lab.names.asked().iter().all(|asked| !asked.contains("b.test")));
-    assert!(
-        ran.err.contains(&lab.at("--allow b.test:PORT")) && ran.err.contains("stripped x-api-key"),
-        "{ran:#?}"
-    );
-
-    let run =
-        lab.event(json!({"event": "run_end", "exit_code": 0, "agent": "coder", "session": "s1"}))["run"]
-            .clone();
-    lab.event(json!({"event": "connect", "host": "b.test", "verdict": "deny", "run": run}));
-    lab.event(json!({"event": "dns", "host": "marker.b.test", "verdict": "deny", "run": run}));
-    lab.cli("log verify --state-dir state --sealed").ok();
-}
-
-#[test]
-fn the_command_is_unprivileged_on_a_read_only_system_with_nothing_of_the_caller() {
-    let lab = Lab::new();
-    let script = "id -un; grep -E '^(CapEff|NoNewPrivs|Seccomp):' /proc/self/status | tr -d '\\t'
-        for path in /x /usr/x /etc/x /dev/x /etc/hosts; do if touch $path 2>/dev/null; then echo wrote $path; fi; done
-        for path in /etc/shadow /root /home /sys /var $LAB /proc/self/fd/7; do if test -r $path; then echo read $path; fi; done
-        touch /scratch/x /tmp/x /dev/shm/x; echo \"$PWD $HOME ${AMBIENT-unset} $PASSED $GIVEN\"
-        if cat /proc/*/environ /proc/*/cmdline 2>/dev/null | grep -q 'ambient-[s]ecret'; then echo leaked; fi";
-    let inner = command(
-        &lab,
-        "",
-        &format!("--env PASSED --env GIVEN=a=b --env LAB={}", lab.path("").display()),
-        script,
-    );
-    let mut outer = lab.program("sh");
-    outer.args(["-c", "exec \"$0\" \"$@\" 7</dev/null", BINARY]).args(inner.get_args());
-    let ran = Ran::of(outer.env("AMBIENT", "ambient-secret").env("PASSED", "passed")).ok();
-    assert_eq!(
-        ran.out,
-        "agent\nCapEff:0000000000000000\nNoNewPrivs:1\nSeccomp:2\n/scratch /scratch unset passed a=b\n"
-    );
-    run(&lab, "", "test ! -e /scratch/x").ok();
+fn go_on(mut child: Child) -> Ran {
+    child.stdin.take().unwrap().write_all(b"\n").unwrap();
+    child.wait_with_output().unwrap().into()
 }
 
 #[test]
@@ -105,28 +38,79 @@ fn a_host_socket_in_a_system_folder_is_out_of_reach() {
 }
 
 #[test]
-fn it_needs_no_root() {
-    let lab = Lab::new();
-    // Copied by another process: a file that this one is writing is busy for whatever it forks meanwhile.
-    Ran::of(lab.program("cp").args([BINARY, "egressd"])).ok();
-    let mut command = lab.program(&lab.path("egressd").to_string_lossy());
-    for name in ["egressd", ""] {
-        std::fs::set_permissions(lab.path(name), std::fs::Permissions::from_mode(0o777)).unwrap();
-    }
-    if rustix::process::geteuid().is_root() {
-        command.uid(12345).gid(12345);
-    }
-    let words = format!("run {} -- curl -fsS https://a.test:PORT/", lab.flags(&lab.allow("a.test", "")));
-    assert_eq!(Ran::of(command.args(lab.at(&words).split(' '))).ok().out, "ok");
+fn a_host_socket_that_appears_later_is_out_of_reach_where_landlock_can_see_to_it() {
+    let rig = Rig::new(Runtime::Bwrap);
+    let script = format!(
+        "echo up; read -r _; perl -e 'sub try {{ socket C, 1, 1, 0; print connect(C, pack q(SZ108), 1, shift) ? 1 : 0 }}
+        socket S, 1, 1, 0; bind S, pack q(SZ108), 1, q(/tmp/own); listen S, 1; try q(/tmp/own); try q(late);
+        print q( ), syscall {}, 0, 0, 1'",
+        libc::SYS_landlock_create_ruleset
+    );
+    let child = rig.start("--workspace .", &script);
+    let _socket = UnixListener::bind(rig.path("late")).unwrap();
+    std::fs::set_permissions(rig.path("late"), std::fs::Permissions::from_mode(0o777)).unwrap();
+    let out = go_on(child).ok().out;
+    let (connected, version) = out.split_once(' ').unwrap();
+    assert_eq!(connected, if version.parse::<i32>().unwrap() >= 9 { "10" } else { "11" });
 }
 
 #[test]
-fn the_exit_code_is_the_commands_or_125() {
-    let lab = Lab::new();
-    assert_eq!(["exit 1", "exit 42", "kill -TERM $$"].map(|script| run(&lab, "", script).code), [1, 42, 143]);
-    lab.cli("run --state-dir state -- no-such-program").fails(125, "no-such-program");
-    lab.cli("run --state-dir state --allowlist gone.toml -- true").fails(125, "gone.toml");
-    lab.cli("run --state-dir state --env NO_SUCH -- true").fails(2, "NO_SUCH");
+fn an_attempt_that_hides_its_address_is_still_counted() {
+    let rig = Rig::new(Runtime::Bwrap);
+    let script = format!(
+        "test $(wc -l </proc/net/route) -le 1; perl -e 'syscall {}, {}, 0;
+        socket S, 2, 2, 0; send S, q(x), 0, pack q(SnC4x8), 2, 53, 192, 0, 2, 1 and die for 1..3'",
+        libc::SYS_prctl,
+        libc::PR_SET_DUMPABLE
+    );
+    rig.run("", &script).ok();
+    assert_eq!(
+        rig.record()["denials"],
+        json!([{"reason": "bypass", "host": null, "port": null, "count": 3}])
+    );
+}
+
+#[test]
+fn what_cannot_be_run_exits_125_with_the_cause_and_leaves_nothing() {
+    let rig = Rig::new(Runtime::Bwrap);
+    rig.write("one/data", "x".repeat(70_000));
+    rig.write("two/data", "");
+    symlink("../allow.toml", rig.path("two/link.toml")).unwrap();
+    for (flags, cause) in [
+        ("--input gone.csv", "gone.csv"),
+        ("--input one/data --input two/data", "same name"),
+        ("--input one --scratch 64KiB", "larger than --scratch"),
+        ("--input /dev/zero", "neither a regular file"),
+        ("--input state/keys", "hidden"),
+        ("--workspace gone", "gone"),
+        ("--workspace one/data", "Not a directory"),
+        ("--workspace state/keys", "hidden"),
+        ("--workspace . --hide .evn", ".evn"),
+        ("--mount /", "never shared"),
+        ("--mount /proc/1", "never shared"),
+        ("--mount /etc", "its own /etc"),
+        ("--mount one --mount one:rw", "given twice"),
+        ("--mount allow.toml:rw", "policy"),
+        ("--workspace two --writable --allowlist two/link.toml", "through the link"),
+        ("--runtime docker", "needs an --image"),
+    ] {
+        let ran = rig.run(&format!("{flags} --out out"), "echo ran").fails(125, cause);
+        assert!(ran.out.is_empty() && !rig.path("out").exists() && !rig.has_leftovers(), "{flags}");
+        assert_eq!(rig.record()["outcome"], "start_failed");
+    }
+    rig.run("--out one/data/out", "true").fails(125, "one/data/out");
+    rig.run("--allowlist gone.toml", "true").fails(125, "gone.toml");
+    for flags in [
+        "--env NO_SUCH",
+        "--memory 512",
+        "--cpus 0",
+        "--pids 0",
+        "--timeout 5",
+        "--mount one:/two",
+        "--writable",
+    ] {
+        rig.run(flags, "true").fails(2, flags.split(' ').next().unwrap());
+    }
 }
 
 #[test]
@@ -142,30 +126,58 @@ fn without_bubblewrap_or_namespaces_the_command_is_not_run() {
 }
 
 #[test]
-fn nothing_outlives_the_launcher() {
-    for (signal, code) in [(Signal::INT, Some(130)), (Signal::TERM, Some(143)), (Signal::KILL, None)] {
-        let lab = Lab::new();
-        let mut child = start(&lab, "", "trap '' INT TERM; sleep 60 & echo up; sleep 60; echo survived");
-        lab::signal(&child, signal);
-        assert_eq!(child.wait().unwrap().code(), code);
-        // The pipe ends only when every process that had it is gone.
-        assert_eq!(read_all(child.stdout.as_mut().unwrap()).0, "");
+fn a_later_run_removes_what_a_launcher_and_its_janitor_left() {
+    let rig = Rig::new(Runtime::Bwrap);
+    rig.write("work/kept", "kept");
+    let script = "cd; perl -e 'mkdir q(d) and chdir q(d) for 1..200'; echo up; sleep 60";
+    let mut child = rig.start("--workspace work --writable", script);
+    let janitor =
+        Ran::of(rig.program("pgrep").args(["-P", &child.id().to_string(), "-f", "sandbox janitor"])).ok();
+    kill_process(Pid::from_raw(janitor.out.trim().parse().unwrap()).unwrap(), Signal::KILL).unwrap();
+    lab::signal(&child, Signal::KILL);
+    child.wait().unwrap();
+    assert!(rig.has_leftovers());
+    rig.run("", "perl -e 'mkdir q(d) and chdir q(d) for 1..5000'").fails(137, "over 256 deep");
+    rig.await_no_leftovers();
+    assert_eq!(rig.read("work/kept"), "kept");
+}
+
+#[test]
+fn a_run_takes_only_the_input_that_its_command_reads() {
+    let lab = Lab::new();
+    let run = format!("{BINARY} run --state-dir state -- sh -c");
+    let each = format!(
+        "while read -r line; do {run} \"echo $line\"; {run} 'read -r own </dev/stdin; echo in $own'; done"
+    );
+    lab.write("lines", "a\nb\nc\nd\n");
+    for script in [format!("cat lines | {each}"), format!("{each} <lines")] {
+        assert_eq!(Ran::of(lab.program("sh").args(["-c", &script])).ok().out, "a\nin b\nc\nin d\n");
     }
 }
 
 #[test]
 fn a_run_follows_changes_to_its_allowlist() {
-    let lab = Lab::new();
-    let mut child = start(&lab, "", "echo up; read -r _; curl -fsS https://a.test:PORT/");
-    lab.write("allow.toml", lab.allow("a.test", ""));
-    lab.event(json!({"event": "policy", "detail": "reloaded"}));
-    child.stdin.take().unwrap().write_all(b"\n").unwrap();
-    assert_eq!(Ran::from(child.wait_with_output().unwrap()).ok().out, "ok");
+    let rig = Rig::new(Runtime::Bwrap);
+    let child = rig.start("", "echo up; read -r _; curl -fsS https://a.test:PORT/");
+    rig.write("allow.toml", rig.allow("a.test", ""));
+    rig.event(json!({"event": "policy", "detail": "reloaded"}));
+    assert_eq!(go_on(child).ok().out, "ok");
+}
+
+#[test]
+fn a_run_ends_if_a_protected_file_is_replaced_beneath_its_mount() {
+    for name in ["allow.toml", ".env"] {
+        let rig = Rig::new(Runtime::Bwrap);
+        rig.write(".env", "secret");
+        let child = rig.start("--workspace . --writable --hide .env", "echo up; sleep 20");
+        rig.write(name, "");
+        go_on(child).fails(137, &format!("/workspace/{name} was replaced"));
+    }
 }
 
 #[test]
 fn pip_installs_and_git_clones_through_inspected_tls() {
-    let lab = Lab::new();
+    let lab = Rig::new(Runtime::Bwrap);
     lab.write("wheel/greet.py", "print('hello from the wheel')");
     lab.write("wheel/greet-1.0.dist-info/METADATA", "Metadata-Version: 2.1\nName: greet\nVersion: 1.0\n");
     lab.write(
@@ -187,7 +199,8 @@ fn pip_installs_and_git_clones_through_inspected_tls() {
         if pip --index-url https://b.test:PORT/files/ greet; then exit 1; fi
         pip --index-url https://a.test:PORT/files/ greet && python3 lib/greet.py
         git clone -q https://c.test:PORT/git/project && cat project/README";
-    assert_eq!(run(&lab, &allowlist, script).ok().out, "hello from the wheel\nhello from the repository\n");
+    lab.write("allow.toml", allowlist);
+    assert_eq!(lab.run("", script).ok().out, "hello from the wheel\nhello from the repository\n");
     lab.event(json!({"event": "done", "status": 200, "path": "/files/greet/greet-1.0-py3-none-any.whl"}));
     lab.event(
         json!({"event": "done", "status": 200, "method": "POST", "path": "/git/project/git-upload-pack"}),

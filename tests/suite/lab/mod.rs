@@ -1,8 +1,10 @@
 //! A small private internet (an origin, a resolver, a CA) with egressd in front of it.
 
+mod engine;
 mod gateway;
 mod names;
 mod origin;
+mod rig;
 mod routes;
 mod wire;
 
@@ -15,9 +17,11 @@ use std::time::{Duration, Instant};
 use serde_json::Value;
 use tempfile::TempDir;
 
+pub use engine::{Engine, IMAGE};
 pub use gateway::Gateway;
 pub use names::Names;
 pub use origin::{Origin, RawOrigin};
+pub use rig::{Rig, Runtime};
 pub use wire::{Reply, read_all, read_until};
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_egressd");

@@ -1,0 +1,125 @@
+//! `egressd runs`
+
+use std::path::Path;
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+use rustix::process::{Signal, kill_process};
+
+use super::output::{inert, print, print_json, say};
+use super::runs_text::{describe, headline};
+use super::{Outcome, state_dir};
+use crate::config::PlaceFlags;
+use crate::record::{Store, Stored};
+
+const STOP_PATIENCE: Duration = Duration::from_secs(30);
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Print a line for each run, the newest last
+    List(List),
+    /// Print a run's record, and check it against the audit log
+    Show(One),
+    /// End a run, and wait until nothing of it is left
+    Stop(One),
+}
+
+#[derive(clap::Args)]
+pub struct List {
+    /// Only this agent's runs
+    #[arg(long, value_name = "NAME")]
+    agent: Option<String>,
+    /// Only this session's runs
+    #[arg(long, value_name = "ID")]
+    session: Option<String>,
+    /// Only the newest so many
+    #[arg(long, short = 'n', value_name = "NUMBER")]
+    limit: Option<usize>,
+    /// Print whole records
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    place: PlaceFlags,
+}
+
+#[derive(clap::Args)]
+pub struct One {
+    /// A run's id, enough of its beginning, or `last`
+    id: String,
+    /// Print the record as JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    place: PlaceFlags,
+}
+
+pub fn main(command: Command) -> Outcome {
+    match command {
+        Command::List(args) => list(args),
+        Command::Show(args) => show(args),
+        Command::Stop(args) => stop(args),
+    }
+}
+
+fn list(args: List) -> Outcome {
+    let read = |path: &Path| {
+        let stored = Store::read(path).inspect_err(|error| say(format_args!("egressd: skipped: {error}")));
+        stored.ok().flatten().map(|stored| stored.record).filter(|record| {
+            args.agent.as_ref().is_none_or(|agent| *agent == record.agent)
+                && (args.session.is_none() || args.session == record.session)
+        })
+    };
+    let paths = Store::of_state(&state_dir(args.place.clone())?).paths()?;
+    // Records are large, so they are read again and not kept.
+    let paths: Vec<_> = match args.limit {
+        Some(limit) => paths.filter(|path| read(path).is_some()).take(limit).collect(),
+        None => paths.collect(),
+    };
+    for record in paths.iter().rev().filter_map(|path| read(path)) {
+        if args.json { print_json(&record) } else { print(headline(&record)) }?;
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn show(args: One) -> Outcome {
+    let store = Store::of_state(&state_dir(args.place)?);
+    let path = store.find(&args.id)?;
+    let Stored { record, sha256, launcher } = read(&path)?;
+    if args.json { print_json(&record) } else { describe(&record) }?;
+    match launcher.is_none().then(|| store.anchor(&path)).flatten() {
+        Some(logged) if Some(&logged) != sha256.as_ref() => {
+            return Err("the audit log vouches for another record: this one was changed after the run".into());
+        }
+        None if sha256.is_some() && launcher.is_none() => {
+            say("egressd: the audit log has no end of this run, so nothing vouches for the record");
+        }
+        _ => {}
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn stop(args: One) -> Outcome {
+    let path = Store::of_state(&state_dir(args.place)?).find(&args.id)?;
+    let (mut stored, began) = (read(&path)?, Instant::now());
+    match stored.launcher {
+        Some(launcher) => kill_process(launcher, Signal::TERM)
+            .map_err(|error| format!("cannot signal its launcher: {error}"))?,
+        None if stored.record.outcome.is_none() => {
+            return Err("its launcher is in another process namespace".into());
+        }
+        None => say(format_args!("egressd: run {} had already ended", inert(&stored.record.id))),
+    }
+    while let Some(launcher) = stored.launcher {
+        // In case it was suspended.
+        let _ =
+            kill_process(launcher, if began.elapsed() < STOP_PATIENCE { Signal::CONT } else { Signal::KILL });
+        std::thread::sleep(Duration::from_millis(20));
+        stored = read(&path)?;
+    }
+    if args.json { print_json(&stored.record) } else { print(headline(&stored.record)) }?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn read(path: &Path) -> Result<Stored, Box<dyn std::error::Error>> {
+    Ok(Store::read(path)?.ok_or("that run has only just begun; try again")?)
+}

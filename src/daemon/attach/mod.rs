@@ -1,0 +1,119 @@
+//! The gateway's side of a run. A launcher reaches a `serve` through a socket in the state folder, or starts a
+//! gateway in its own process and says the same things to that.
+
+mod doors;
+mod names;
+mod protocol;
+mod run;
+mod tally;
+
+use std::error::Error;
+use std::io;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+pub use protocol::{FileChange, Join, Place, Reply, Request, VERSION};
+pub use run::end_alone;
+pub use tally::{Tallies, Tally};
+
+use super::{Gateway, Loaded, Parts};
+use crate::audit::Actor;
+use crate::os::{self, Channel, FileError};
+use run::Run;
+
+/// For a launcher that has stopped reading.
+const PATIENCE: Duration = Duration::from_secs(1);
+
+type Failure = Box<dyn Error>;
+
+/// Ends when the run has, with whether the log could be sealed.
+pub type Embedded = JoinHandle<Result<(), FileError>>;
+
+pub fn socket_path(state: &Path) -> PathBuf {
+    os::absolute(&state.join("gateway.sock"))
+}
+
+/// Call it while holding the state folder, so that a socket which is there already is a dead one's.
+pub(super) fn listen(parts: &Arc<Parts>, socket: &Path) -> io::Result<()> {
+    // Whoever can connect can bring rules of their own, so it gets its name only once it is private.
+    let private = socket.with_extension("new");
+    os::remove_tree(&private)?;
+    os::create_private_dir(&private).map_err(io::Error::other)?;
+    let (draft, parts) = (private.join("socket"), parts.clone());
+    let listener = os::listen_unix(&draft)?;
+    std::fs::set_permissions(&draft, std::fs::Permissions::from_mode(0o600))?;
+    std::fs::rename(&draft, socket).and_then(|()| std::fs::remove_dir(&private))?;
+
+    let socket = socket.to_owned();
+    thread::Builder::new().name("runs".into()).spawn(move || {
+        for stream in listener.incoming() {
+            let (parts, socket) = (parts.clone(), socket.clone());
+            let hosted =
+                stream.and_then(|stream| Channel::new(stream).with_patience(PATIENCE)).and_then(|launcher| {
+                    thread::Builder::new()
+                        .spawn(move || tell_of_failure(&launcher, welcome(&parts, &launcher)))
+                });
+            if let Err(error) = hosted {
+                tracing::warn!("cannot take a run on {}: {error}", socket.display());
+                thread::sleep(PATIENCE / 10);
+            }
+        }
+    })?;
+    Ok(())
+}
+
+/// Starts a gateway for one run, while the launcher makes the sandbox.
+pub fn embed(loaded: Loaded, actor: Actor) -> Result<(Channel, Place, Embedded), Failure> {
+    let settings = &loaded.config.settings;
+    let profile = loaded.config.policy.choose(&settings.profile)?.name().clone();
+    let place = Place::new(&profile, settings, loaded.stamps.paths());
+    // It can only be hidden if it is there.
+    os::create_private_dir(&place.state_dir)?;
+    let (ours, launcher) = Channel::pair()?;
+    let thread = thread::Builder::new().name("gateway".into()).spawn(move || {
+        let gateway = match Gateway::start(loaded, Vec::new(), Box::new(|_| ())) {
+            Ok(gateway) => gateway,
+            Err(error) => {
+                tell_of_failure(&launcher, Err(error.into()));
+                return Ok(());
+            }
+        };
+        let parts = &gateway.parts;
+        tell_of_failure(&launcher, Run::new(parts, &actor, &profile).host(&launcher));
+        gateway.stop()
+    })?;
+    Ok((ours, place, thread))
+}
+
+fn tell_of_failure(launcher: &Channel, result: Result<(), Failure>) {
+    if let Err(error) = result {
+        let _ = launcher.send(&Reply::Refused(error.to_string()));
+    }
+    launcher.hang_up();
+}
+
+fn welcome(parts: &Parts, launcher: &Channel) -> Result<(), Failure> {
+    if launcher.receive::<u32>()?.0 != VERSION {
+        return Err("the running gateway is another version of egressd; restart it".into());
+    } else if parts.draining.is_cancelled() {
+        return Err("the running gateway is stopping".into());
+    }
+    let (Join { actor, flags }, _) = launcher.receive()?;
+    let mut place = Place::new(&parts.settings.profile, &parts.settings, parts.files.borrow().clone());
+    let same = |path: &Option<PathBuf>| path.as_ref().and_then(|path| path.canonicalize().ok());
+    let has_other_config =
+        flags.place.config.is_some() && same(&flags.place.config) != same(&parts.settings.file);
+
+    let mut run = Run::new(parts, &actor, "");
+    if flags.has_rules() || has_other_config {
+        run.bring_rules(flags, &mut place)?;
+    } else if let Some(profile) = flags.policy.profile {
+        place.profile = profile;
+    }
+    run.profile = run.gate.policy().choose(&place.profile)?.name().clone();
+    launcher.send(&Reply::Welcome(place))?;
+    run.host(launcher)
+}

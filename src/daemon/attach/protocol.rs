@@ -1,0 +1,75 @@
+//! What a launcher and its gateway say to each other, whether or not they are one process.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use super::Tally;
+use crate::audit::{Actor, RunEnd};
+use crate::config::{Flags, Settings};
+use crate::os;
+use crate::sandbox::Network;
+
+/// Raised when the messages change, so that an old `serve` refuses a new `run` in plain words.
+pub const VERSION: u32 = 1;
+
+/// The first message, after the version.
+#[derive(Serialize, Deserialize)]
+pub struct Join {
+    pub actor: Actor,
+    /// With absolute paths.
+    pub flags: Flags,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Request {
+    Network(Network),
+    Files(Vec<FileChange>),
+    /// The sandbox has gone. Answered by `Settled`.
+    Settle,
+    /// Answered by `Ended`.
+    End(RunEnd, Option<String>),
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Reply {
+    Refused(String),
+    Welcome(Place),
+    /// `run_start` is in the log, so the command may begin.
+    Ready {
+        bundle: String,
+        keep_days: u64,
+    },
+    Listen(SocketAddr),
+    Settled(Tally),
+    Ended,
+}
+
+/// What a launcher must know before it makes a sandbox.
+#[derive(Serialize, Deserialize)]
+pub struct Place {
+    pub profile: String,
+    pub state_dir: PathBuf,
+    pub secrets: Vec<PathBuf>,
+    pub policy_files: Vec<PathBuf>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct FileChange {
+    pub change: String,
+    /// None for the changes that are only counted.
+    pub path: Option<String>,
+    pub count: Option<u64>,
+}
+
+impl Place {
+    pub fn new(profile: &str, settings: &Settings, mut policy_files: Vec<PathBuf>) -> Self {
+        let state_dir = os::absolute(&settings.state_dir);
+        let certificates = settings.upstream.ca_files.iter().chain(settings.tls.iter().map(|ca| &ca.cert));
+        policy_files.extend(certificates.map(|path| os::absolute(path)));
+        let secrets =
+            settings.tls.iter().map(|ca| os::absolute(&ca.key)).chain([state_dir.clone()]).collect();
+        Self { profile: profile.into(), state_dir, secrets, policy_files }
+    }
+}

@@ -1,0 +1,133 @@
+//! One run, from its `run_start` to its `run_end`.
+
+use std::sync::Arc;
+
+use tokio_util::task::AbortOnDropHandle;
+
+use super::doors::Doors;
+use super::{Failure, FileChange, Place, Reply, Request};
+use crate::audit::{Actor, Event, Id, Kind, Log, RunEnd, Subject};
+use crate::config::Flags;
+use crate::daemon::{Loaded, Parts};
+use crate::gate::{Gate, Identity};
+use crate::os::{Channel, FileError};
+use crate::tls::{self, Trust};
+use crate::upstream::Upstream;
+
+pub struct Run<'a> {
+    parts: &'a Parts,
+    actor: &'a Actor,
+    pub profile: Arc<str>,
+    pub gate: Arc<Gate>,
+    upstream: Arc<Upstream>,
+    bundle: String,
+    upkeep: Vec<AbortOnDropHandle<()>>,
+}
+
+impl<'a> Run<'a> {
+    pub fn new(parts: &'a Parts, actor: &'a Actor, profile: &str) -> Self {
+        let (gate, upstream, bundle) = (parts.gate.clone(), parts.upstream.clone(), parts.bundle.clone());
+        Self { parts, actor, profile: profile.into(), gate, upstream, bundle, upkeep: Vec::new() }
+    }
+
+    /// The run is judged as it would be by a gateway of its own.
+    pub fn bring_rules(&mut self, flags: Flags, place: &mut Place) -> Result<(), Failure> {
+        let _entered = self.parts.runtime.enter();
+        let loaded = Loaded::new(flags)?;
+        let settings = &loaded.config.settings;
+        let own = Place::new(&settings.profile, settings, loaded.stamps.paths());
+        place.profile = own.profile;
+        place.secrets.extend(own.secrets);
+        place.policy_files.extend(own.policy_files);
+
+        if ![&self.parts.settings.upstream, &Default::default()].contains(&&settings.upstream) {
+            self.upstream =
+                Upstream::new(&settings.upstream, &Trust::load(&settings.upstream.ca_files)?).into();
+            self.upkeep.push(AbortOnDropHandle::new(tokio::spawn(self.upstream.clone().upkeep())));
+            for file in &settings.upstream.ca_files {
+                self.bundle += &tls::to_pem(&tls::read_certificates(file)?);
+            }
+        }
+        let (gate, _, upkeep) =
+            loaded.into_gate(|policy| self.parts.gate.for_run(policy, self.actor.clone()))?;
+        self.gate = gate;
+        self.upkeep.push(AbortOnDropHandle::new(tokio::spawn(upkeep)));
+        Ok(())
+    }
+
+    pub fn host(self, launcher: &Channel) -> Result<(), Failure> {
+        let Self { parts, actor, profile, gate, upstream, bundle, upkeep: _kept } = self;
+        let (id, log) = (actor.run.unwrap_or_else(Id::fresh), gate.log());
+        let journal = Journal { log, actor, profile: &profile };
+        parts.runtime.block_on(log.commit(&journal.event(Kind::RunStart)))?;
+        parts.tallies.begin(id);
+        let identity = Identity::of_sandbox(actor.clone(), profile.clone());
+        let doors = Doors::new(parts, gate.clone(), upstream, identity, launcher.clone());
+        let _ = launcher
+            .send(&Reply::Ready { bundle, keep_days: log.settings.retain.as_secs().div_ceil(86_400) });
+
+        let (end, detail) = loop {
+            match launcher.receive() {
+                Ok((Request::Network(report), descriptors)) => {
+                    if let Err(error) = parts.runtime.block_on(doors.take(report, descriptors)) {
+                        tracing::warn!("run {id}: {error}");
+                    }
+                }
+                Ok((Request::Files(changes), _)) => journal.note_files(&changes),
+                Ok((Request::Settle, _)) => {
+                    doors.close();
+                    let _ = launcher.send(&Reply::Settled(parts.tallies.take(id)));
+                }
+                Ok((Request::End(end, detail), _)) => break (end, detail),
+                Err(_) => {
+                    let end = RunEnd { outcome: "stopped".into(), exit_code: None, record_sha256: None };
+                    break (end, Some("its launcher was killed".into()));
+                }
+            }
+        };
+        doors.close();
+        parts.tallies.take(id);
+        log.write(&journal.end(&end, detail.as_deref()));
+        log.health()?;
+        Ok(launcher.send(&Reply::Ended)?)
+    }
+}
+
+/// For a run whose gateway has died, so that its record is anchored all the same.
+pub fn end_alone(
+    place: &Place,
+    actor: &Actor,
+    files: &[FileChange],
+    end: &RunEnd,
+    detail: Option<&str>,
+) -> Result<(), FileError> {
+    let log = Log::open(&place.state_dir, None, Box::new(|_| ()))?;
+    let journal = Journal { log: &log, actor, profile: &place.profile };
+    journal.note_files(files);
+    log.write(&journal.end(end, detail));
+    log.seal()
+}
+
+/// The events that are about a run as a whole.
+struct Journal<'a> {
+    log: &'a Log,
+    actor: &'a Actor,
+    profile: &'a str,
+}
+
+impl Journal<'_> {
+    fn event(&self, kind: Kind) -> Event<'_> {
+        Event { id: self.actor.run, actor: Some(self.actor), profile: Some(self.profile), ..Event::new(kind) }
+    }
+
+    fn end<'a>(&'a self, end: &'a RunEnd, detail: Option<&'a str>) -> Event<'a> {
+        Event { run_end: Some(end), detail, ..self.event(Kind::RunEnd) }
+    }
+
+    fn note_files(&self, changes: &[FileChange]) {
+        for FileChange { change, path, count } in changes {
+            let subject = Subject { path: path.as_deref(), ..Subject::default() };
+            self.log.write(&Event { subject, change: Some(change), count: *count, ..self.event(Kind::File) });
+        }
+    }
+}

@@ -1,0 +1,95 @@
+//! What each run reached and was refused, gathered from its audit events.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+
+use crate::audit::{Event, Id, Kind, Verdict};
+use crate::policy::Reason;
+use crate::record::Denial;
+
+const MAX_HOSTS: usize = 1000;
+const MAX_DENIALS: usize = 100;
+const MAX_REMARKS: usize = 20;
+
+#[derive(Default)]
+pub struct Tallies(Mutex<HashMap<Id, Tally>>);
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Tally {
+    pub hosts: BTreeSet<String>,
+    pub denials: Vec<Denial>,
+    /// What was refused, failed or stripped, with what would allow it, and how often.
+    pub remarks: BTreeMap<String, u64>,
+    pub other_remarks: u64,
+}
+
+impl Tallies {
+    pub fn begin(&self, run: Id) {
+        self.0.lock().insert(run, Tally::default());
+    }
+
+    pub fn take(&self, run: Id) -> Tally {
+        self.0.lock().remove(&run).unwrap_or_default()
+    }
+
+    pub fn observe(&self, event: &Event) {
+        if let Some(run) = event.actor.and_then(|actor| actor.run)
+            && let Some(tally) = self.0.lock().get_mut(&run)
+        {
+            tally.observe(event);
+        }
+    }
+}
+
+impl Tally {
+    fn observe(&mut self, event: &Event) {
+        let (host, count) = (event.subject.host, event.count.unwrap_or(1));
+        let was_reached =
+            event.event == Kind::Done && event.outcome.is_some_and(|outcome| outcome.address.is_some());
+        if let Some(host) = host.filter(|_| was_reached && self.hosts.len() < MAX_HOSTS) {
+            self.hosts.insert(host.to_string());
+        }
+        if let (Some(Verdict::Deny), Some(reason)) = (event.verdict, event.reason) {
+            let host =
+                host.map(|host| host.address().map_or(host.to_string(), |address| address.to_string()));
+            self.deny(Denial { reason: reason.code().into(), host, port: event.subject.port, count });
+        }
+        match (event.reason, event.detail) {
+            (None | Some(Reason::ClientClosed), _) => {}
+            (Some(reason), Some(detail)) => self.remark(format!("{}: {detail}", reason.code()), count),
+            (Some(_), None) => self.other_remarks += count,
+        }
+        if let (Some(outcome), Some(host)) = (event.outcome, host)
+            && !outcome.stripped.is_empty()
+        {
+            let names = outcome.stripped.join(", ");
+            let fix = "its entry's `forward_headers` can keep that";
+            self.remark(format!("stripped {names} from a request to {host}; {fix}"), 1);
+        }
+    }
+
+    fn deny(&mut self, mut denial: Denial) {
+        let position = |denials: &[Denial], new: &Denial| {
+            denials
+                .iter()
+                .position(|old| (&old.reason, &old.host, old.port) == (&new.reason, &new.host, new.port))
+        };
+        if self.denials.len() >= MAX_DENIALS && position(&self.denials, &denial).is_none() {
+            (denial.host, denial.port) = (None, None);
+        }
+        match position(&self.denials, &denial) {
+            Some(known) => self.denials[known].count += denial.count,
+            None => self.denials.push(denial),
+        }
+    }
+
+    fn remark(&mut self, what: String, count: u64) {
+        if self.remarks.len() < MAX_REMARKS || self.remarks.contains_key(&what) {
+            *self.remarks.entry(what).or_default() += count;
+        } else {
+            self.other_remarks += count;
+        }
+    }
+}

@@ -1,0 +1,119 @@
+//! The launcher's line to its gateway: a running `serve`, or one in this process.
+
+use std::os::fd::OwnedFd;
+use std::path::Path;
+use std::time::Duration;
+
+use tokio::sync::mpsc;
+use tokio::time::timeout;
+
+use super::Failure;
+use crate::audit::{Actor, RunEnd};
+use crate::config::{Flags, Settings};
+use crate::daemon::Loaded;
+use crate::daemon::attach::{self, Embedded, FileChange, Join, Place, Reply, Request, Tally};
+use crate::os::{self, Channel, Parcel};
+
+const PATIENCE: Duration = Duration::from_secs(30);
+const CHANGES_PER_MESSAGE: usize = 1000;
+
+pub struct Link {
+    pub place: Place,
+    actor: Actor,
+    channel: Channel,
+    replies: mpsc::Receiver<Parcel<Reply>>,
+    embedded: Option<Embedded>,
+}
+
+impl Link {
+    /// `socket` names a gateway that must be there.
+    pub async fn open(mut flags: Flags, socket: Option<&Path>, actor: Actor) -> Result<Self, Failure> {
+        let settings = Settings::load(&flags)?;
+        let stream = match socket {
+            Some(socket) => Some(os::connect_unix(socket).map_err(|error| {
+                format!(
+                    "no gateway answers at {}: {error}; `egressd serve` prints its socket",
+                    socket.display()
+                )
+            })?),
+            None => os::connect_unix(&attach::socket_path(&settings.state_dir)).ok(),
+        };
+        let Some(stream) = stream else {
+            let (channel, place, thread) = attach::embed(Loaded::new(flags)?, actor.clone())?;
+            return Ok(Self { place, actor, replies: channel.inbox()?, channel, embedded: Some(thread) });
+        };
+
+        if flags.has_rules() {
+            flags.place.config = settings.file;
+            // So that what is wrong with them is said here, and not only by the gateway.
+            Loaded::new(flags.clone())?;
+        }
+        let channel = Channel::new(stream).with_patience(PATIENCE)?;
+        let join = Join { actor: actor.clone(), flags: flags.with_absolute_paths() };
+        // A gateway that refuses hangs up early, and its answer says why.
+        let _ = channel.send(&attach::VERSION).and_then(|()| channel.send(&join));
+        let mut replies = channel.inbox()?;
+        let Reply::Welcome(mut place) = answer(&mut replies).await? else {
+            return Err("the gateway's answer made no sense".into());
+        };
+        place.secrets.extend(socket.into_iter().chain([&*settings.state_dir]).map(os::absolute));
+        Ok(Self { place, actor, channel, replies, embedded: None })
+    }
+
+    /// The roots that the command is to trust, and for how many days records are kept.
+    pub async fn ready(&mut self) -> Result<(String, u64), Failure> {
+        match answer(&mut self.replies).await? {
+            Reply::Ready { bundle, keep_days } => Ok((bundle, keep_days)),
+            _ => Err("the gateway's answer made no sense".into()),
+        }
+    }
+
+    /// If the gateway has died, the sockets close here and the sandbox has no network.
+    pub fn pass_on(&self, request: &Request, descriptors: Vec<OwnedFd>) {
+        let _ = self.channel.send_with(request, descriptors);
+    }
+
+    /// None once the gateway has died.
+    pub async fn reply(&mut self) -> Option<Reply> {
+        self.replies.recv().await.map(|(reply, _)| reply)
+    }
+
+    pub async fn settle(&mut self) -> Option<Tally> {
+        self.channel.send(&Request::Settle).ok()?;
+        loop {
+            if let Reply::Settled(tally) = answer(&mut self.replies).await.ok()? {
+                return Some(tally);
+            }
+        }
+    }
+
+    pub async fn end(
+        mut self,
+        files: &[FileChange],
+        end: RunEnd,
+        detail: Option<String>,
+    ) -> Result<(), Failure> {
+        let request = Request::End(end.clone(), detail.clone());
+        let sent = files
+            .chunks(CHANGES_PER_MESSAGE)
+            .try_for_each(|files| self.channel.send(&Request::Files(files.into())));
+        let sent = sent.and_then(|()| self.channel.send(&request));
+        let logged =
+            if sent.is_ok() { answer(&mut self.replies).await.map(drop) } else { Err("it has gone".into()) };
+        self.channel.hang_up();
+        match self.embedded {
+            Some(thread) => Ok(thread.join().map_err(|_| "the gateway panicked")??),
+            None if logged.is_ok() => Ok(()),
+            None => Ok(attach::end_alone(&self.place, &self.actor, files, &end, detail.as_deref())?),
+        }
+    }
+}
+
+async fn answer(replies: &mut mpsc::Receiver<Parcel<Reply>>) -> Result<Reply, Failure> {
+    match timeout(PATIENCE, replies.recv()).await {
+        Ok(Some((Reply::Refused(why), _))) => Err(why.into()),
+        Ok(Some((reply, _))) => Ok(reply),
+        Ok(None) => Err("the gateway hung up".into()),
+        Err(_) => Err("the gateway did not answer in 30 seconds".into()),
+    }
+}

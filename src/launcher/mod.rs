@@ -1,0 +1,250 @@
+//! `egressd run`: joins a gateway, makes a sandbox, sees the command through, and leaves only a record.
+
+mod changes;
+mod feed;
+mod inputs;
+mod link;
+mod out;
+mod request;
+mod screen;
+mod script;
+mod streams;
+mod terminal;
+mod verdict;
+mod watch;
+
+use std::fs::File;
+use std::io::Write;
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+pub use request::Request;
+
+use crate::audit::RunEnd;
+use crate::daemon::attach::Tally;
+use crate::os::At;
+use crate::record::{Mount, Outcome, Record, Running, Store};
+use crate::sandbox::{Ending, Folder, INPUTS, Plan, Remains, Sandbox, Share, WORKSPACE};
+use changes::{Changes, Snapshot};
+use link::Link;
+use out::Out;
+use script::{Script, Source};
+use streams::Streams;
+use watch::{End, Signals};
+
+pub const COULD_NOT_START: u8 = 125;
+
+/// For the output of a run that was cut short, whose reader may have stopped reading.
+const LAST_OUTPUT: Duration = Duration::from_millis(500);
+
+type Failure = Box<dyn std::error::Error>;
+
+pub struct Finished {
+    pub record: Record,
+    pub tally: Tally,
+    /// What else the user should know. It may quote the agent.
+    pub warnings: Vec<String>,
+}
+
+/// Fails only if there is nowhere to keep a record. Call it on the main thread.
+pub fn run(request: &Request) -> Result<Finished, Failure> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
+        let signals = Signals::new()?;
+        let copy = request
+            .record
+            .as_ref()
+            .map(|path| File::create(path).at("write the record to", path))
+            .transpose()?;
+        let gateway =
+            Link::open(request.flags.clone(), request.gateway.as_deref(), request.actor.clone()).await?;
+        let (record, store) =
+            (request.first_record(&gateway.place), Store::of_state(&gateway.place.state_dir));
+        let running = store.begin(&record)?;
+        let (changes, warnings) = Default::default();
+        let mut run = Run { request, gateway, signals, store, running, record, changes, warnings };
+
+        let (end, remains) = run
+            .see_through()
+            .await
+            .unwrap_or_else(|fault| (End::NotStarted(fault.to_string()), Remains::default()));
+        verdict::enter(&mut run.record, end, remains);
+        Ok(run.finish(copy).await)
+    })
+}
+
+struct Run<'a> {
+    request: &'a Request,
+    gateway: Link,
+    signals: Signals,
+    store: Store,
+    running: Running,
+    record: Record,
+    changes: Changes,
+    warnings: Vec<String>,
+}
+
+impl Run<'_> {
+    /// Fails only before the command has begun.
+    async fn see_through(&mut self) -> Result<(End, Remains), Failure> {
+        let mut folder = Folder::create(&self.record.id)?;
+        let plan = self.plan(&folder)?;
+        let mut sandbox = tokio::select! {
+            sandbox = Sandbox::launch(&plan, &mut folder) => sandbox?,
+            number = self.signals.next() => return Ok((End::Signal(number), Remains::default())),
+        };
+        let script = self.describe(&plan, &folder, &sandbox);
+        let workspace = plan.shares.iter().find(|share| share.target == *WORKSPACE && share.writable);
+        let before = workspace.map(|share| Snapshot::take(&share.source));
+        let out = match self.begin(&plan, &folder, &mut sandbox).await {
+            Ok(out) => out,
+            Err(fault) => {
+                return sandbox.end(&mut folder, false).await.map_err(Failure::from).and(Err(fault));
+            }
+        };
+
+        let (mut streams, mut raw) = (Streams::default(), plan.terminal.and_then(|_| terminal::Raw::enter()));
+        let end = self.attend(&mut sandbox, &mut streams).await;
+        let remains = sandbox.end(&mut folder, matches!(end, End::Reported(_))).await;
+        let _ = tokio::time::timeout(LAST_OUTPUT, streams.drained()).await;
+        raw.iter_mut()
+            .for_each(|raw| raw.has_exited = matches!(end, End::Reported(Ending { breach: None, .. })));
+        drop(raw);
+
+        self.keep_streams(&streams, script);
+        self.changes = before.map(Snapshot::compare).unwrap_or_default();
+        match out {
+            Some(out) if matches!(end, End::NotStarted(_) | End::Died { has_started: false }) => {
+                out.abandon()
+            }
+            Some(out) => self.carry_out(&out, &plan, &folder),
+            None => {}
+        }
+        Ok((end, remains.inspect_err(|fault| self.warnings.push(fault.to_string())).unwrap_or_default()))
+    }
+
+    fn plan(&mut self, folder: &Folder) -> Result<Plan, Failure> {
+        let mut plan = self.request.plan(&self.gateway.place)?;
+        plan.hidden.push(folder.parent().into());
+        let mount = |Share { source, target, writable }: &Share| Mount {
+            path: source.display().to_string(),
+            at: target.display().to_string(),
+            writable: *writable,
+        };
+        self.record.mounts = plan.shares.iter().map(mount).collect();
+        self.record.inputs =
+            inputs::copy(&self.request.inputs, &folder.inputs(), &plan.hidden, plan.limits.scratch)?;
+        if self.request.out.is_some() {
+            folder.make_writable_dir("scratch/out")?;
+        }
+        Ok(plan)
+    }
+
+    /// Fills in what is about to run, and returns where its script comes from.
+    fn describe(&mut self, plan: &Plan, folder: &Folder, sandbox: &Sandbox) -> Option<Source> {
+        let command = sandbox.command(plan);
+        self.record.command = request::words(&command);
+        self.record.image_digest = sandbox.image_digest().map(String::from);
+        self.record.limits = self.request.recorded_limits(Some(sandbox.held()));
+
+        let inputs = Share { source: folder.inputs(), target: INPUTS.into(), writable: false };
+        let shown: Vec<_> = plan.shares.iter().cloned().chain([inputs]).collect();
+        let hidden: Vec<_> = plan.hidden.iter().filter(|path| *path != folder.parent()).cloned().collect();
+        let source = script::find(&command, &sandbox.start_in(plan), &shown, &hidden)?;
+        match &source {
+            Source::Inline(code) => self.keep_script(Script::of(code)),
+            Source::File(path) => self.keep_script(Script::read(path).ok()?),
+            Source::StandardInput => {}
+        }
+        Some(source)
+    }
+
+    async fn begin(
+        &mut self,
+        plan: &Plan,
+        folder: &Folder,
+        sandbox: &mut Sandbox,
+    ) -> Result<Option<Out>, Failure> {
+        let (bundle, keep_days) = self.gateway.ready().await?;
+        self.running.update(&self.record)?;
+        let out = self.request.out.as_deref().map(Out::open).transpose()?;
+        sandbox.begin(plan, folder, &bundle).await?;
+        self.store.keep_only(keep_days);
+        Ok(out)
+    }
+
+    async fn attend(&mut self, sandbox: &mut Sandbox, streams: &mut Streams) -> End {
+        let end = watch::until_end(
+            sandbox,
+            &mut self.gateway,
+            streams,
+            &mut self.signals,
+            self.request.limits.timeout,
+        );
+        let end = end.await.unwrap_or_else(|fault| End::NotStarted(fault.to_string()));
+        if matches!(end, End::Reported(_)) {
+            // gVisor's terminal does not end when the last process that had it does.
+            let has_no_end = self.request.is_interactive && self.request.runtime.is_gvisor();
+            tokio::select! {
+                () = streams.drained() => {}
+                () = tokio::time::sleep(LAST_OUTPUT), if has_no_end => {}
+                number = self.signals.next() => return End::Signal(number),
+            }
+        }
+        end
+    }
+
+    fn keep_script(&mut self, Script { text, sha256 }: Script) {
+        (self.record.script, self.record.script_sha256) = (text, Some(sha256));
+    }
+
+    fn keep_streams(&mut self, streams: &Streams, script: Option<Source>) {
+        let (output, errors) = (streams.output.lock(), streams.errors.lock());
+        (self.record.stdout, self.record.stderr) = (output.text(), errors.text());
+        self.record.truncated = output.left_out + errors.left_out > 0;
+        if let Some(input) = streams.input.try_lock_for(LAST_OUTPUT)
+            && script == Some(Source::StandardInput)
+            && (1..=script::MAX_KEPT).contains(&input.len())
+        {
+            self.keep_script(Script::of(&input));
+        }
+    }
+
+    fn carry_out(&mut self, out: &Out, plan: &Plan, folder: &Folder) {
+        let policy = plan.policy_files.iter().flat_map(|path| path.canonicalize());
+        let protected: Vec<_> = plan.hidden.iter().cloned().chain(policy).collect();
+        let carried = out.fill(&folder.scratch().join("out"), &protected, plan.limits.scratch);
+        self.record.outputs = carried.listed;
+        let count = carried.left_behind;
+        self.warnings
+            .extend(carried.first_fault.map(|fault| format!("--out left {count} behind, such as {fault}")));
+    }
+
+    async fn finish(self, copy: Option<File>) -> Finished {
+        let Self { mut gateway, mut record, running, changes, mut warnings, .. } = self;
+        let tally = gateway.settle().await.unwrap_or_else(|| {
+            let has_run = record.outcome != Some(Outcome::StartFailed);
+            warnings.extend(
+                has_run.then(|| "the gateway has gone, so hosts and denials are only in the log".into()),
+            );
+            Tally::default()
+        });
+        (record.hosts, record.denials) = (tally.hosts.iter().cloned().collect(), tally.denials.clone());
+        (record.files_changed, record.ended) = (changes.count, Some(Timestamp::now()));
+        let steers_git = |path| {
+            format!("{path} changed, and can make git run a program; read it before you use git there")
+        };
+        warnings.extend(changes.git_controls.iter().map(steers_git));
+
+        let record_sha256 = running.end(&record).inspect_err(|fault| warnings.push(fault.to_string())).ok();
+        if let Some(Err(error)) = copy.map(|mut file| file.write_all(&record.to_line())) {
+            warnings.push(format!("cannot write the file of --record: {error}"));
+        }
+        let outcome = record.outcome.map_or("", Outcome::as_str).into();
+        let end = RunEnd { outcome, exit_code: record.exit_code, record_sha256 };
+        if let Err(fault) = gateway.end(&changes.events(), end, record.detail.clone()).await {
+            warnings.push(fault.to_string());
+        }
+        Finished { record, tally, warnings }
+    }
+}

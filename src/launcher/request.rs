@@ -1,0 +1,120 @@
+//! A run as the user asks for it, and the plan and the record that follow from that.
+
+use std::ffi::OsString;
+use std::path::{Component, Path, PathBuf};
+
+use jiff::Timestamp;
+
+use super::{Failure, terminal};
+use crate::audit::Actor;
+use crate::config::Flags;
+use crate::daemon::attach::Place;
+use crate::os::{self, At};
+use crate::record::{self, Limit, Record};
+use crate::sandbox::{Held, Limits, Plan, Runtime, Share, WORKSPACE};
+
+pub struct Request {
+    pub actor: Actor,
+    pub flags: Flags,
+    pub gateway: Option<PathBuf>,
+    pub runtime: Runtime,
+    pub image: Option<String>,
+    pub network: Option<String>,
+    pub command: Vec<OsString>,
+    pub variables: Vec<(String, OsString)>,
+    pub is_interactive: bool,
+    pub limits: Limits,
+    /// Like each mount, with whether it is writable.
+    pub workspace: Option<(PathBuf, bool)>,
+    pub mounts: Vec<(PathBuf, bool)>,
+    pub hide: Vec<PathBuf>,
+    pub inputs: Vec<PathBuf>,
+    pub out: Option<PathBuf>,
+    pub record: Option<PathBuf>,
+}
+
+impl Request {
+    pub fn plan(&self, place: &Place) -> Result<Plan, Failure> {
+        let mut shares = Vec::new();
+        if let Some((path, writable)) = &self.workspace {
+            // By way of ".", so that a file is refused.
+            let source = path.join(".").canonicalize().at("find the workspace", path)?;
+            shares.push(Share { source, target: WORKSPACE.into(), writable: *writable });
+        }
+        let workspace = shares.first().map(|share| share.source.clone());
+        for (path, writable) in &self.mounts {
+            let source = path.canonicalize().at("find the mount", path)?;
+            let goes_up = path.components().any(|step| step == Component::ParentDir);
+            let target = if goes_up { source.clone() } else { os::absolute(path).components().collect() };
+            shares.push(Share { source, target, writable: *writable });
+        }
+        shares.sort_by(|one, other| one.target.cmp(&other.target));
+        shares.dedup();
+
+        let mut hidden: Vec<_> = place.secrets.iter().filter_map(|path| path.canonicalize().ok()).collect();
+        for path in &self.hide {
+            hidden.extend(find_hidden(path, workspace.as_deref())?);
+        }
+        Ok(Plan {
+            runtime: self.runtime.clone(),
+            image: self.image.clone(),
+            network: self.network.clone(),
+            command: self.command.clone(),
+            variables: self.variables.clone(),
+            terminal: self.is_interactive.then(terminal::size),
+            limits: self.limits,
+            policy_files: place.policy_files.clone(),
+            shares,
+            hidden,
+        })
+    }
+
+    pub fn first_record(&self, place: &Place) -> Record {
+        Record {
+            v: Record::VERSION,
+            id: self.actor.run.map(|id| id.to_string()).unwrap_or_default(),
+            agent: self.actor.agent.to_string(),
+            session: self.actor.session.as_deref().map(String::from),
+            profile: place.profile.clone(),
+            started: Timestamp::now(),
+            runtime: self.runtime.name().into(),
+            image: self.image.clone(),
+            network: self.network.clone(),
+            command: words(&self.command),
+            env: self.variables.iter().map(|(name, _)| name.clone()).collect(),
+            limits: self.recorded_limits(None),
+            ..Record::default()
+        }
+    }
+
+    pub fn recorded_limits(&self, held: Option<Held>) -> record::Limits {
+        let Limits { memory, cpus, pids, scratch, timeout } = self.limits;
+        let by = |is_held: fn(Held) -> bool| {
+            held.map(|held| if is_held(held) { "cgroup" } else { "watchdog" }.into())
+        };
+        record::Limits {
+            memory: Limit { value: memory, enforced_by: by(|held| held.memory) },
+            cpus: Limit { value: cpus, enforced_by: by(|held| held.cpus) },
+            pids: Limit { value: pids, enforced_by: by(|held| held.pids) },
+            scratch: Limit { value: scratch, enforced_by: by(|_| false) },
+            timeout: Limit { value: timeout.as_secs_f64(), enforced_by: by(|_| false) },
+        }
+    }
+}
+
+pub fn words(command: &[OsString]) -> Vec<String> {
+    command.iter().map(|word| word.to_string_lossy().into()).collect()
+}
+
+/// A person may mean it from here, from the workspace, or as the sandbox sees it. Each that exists is hidden.
+fn find_hidden(path: &Path, workspace: Option<&Path>) -> Result<Vec<PathBuf>, Failure> {
+    let in_workspace =
+        workspace.map(|workspace| workspace.join(path.strip_prefix(WORKSPACE).unwrap_or(path)));
+    let found: Vec<_> =
+        in_workspace.into_iter().chain([path.into()]).flat_map(|path| path.canonicalize()).collect();
+    if found.is_empty() {
+        // A misspelt name must not leave the file in view.
+        return Err(format!("there is no {} to hide", path.display()).into());
+    }
+    Ok(found)
+}

@@ -1,0 +1,98 @@
+//! Stands between a running sandbox and its gateway, until one thing or another ends the run.
+
+use std::time::Duration;
+
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::time::{Instant, sleep_until};
+
+use super::link::Link;
+use super::streams::Streams;
+use super::terminal;
+use crate::daemon::StopSignals;
+use crate::daemon::attach::{Reply, Request};
+use crate::sandbox::{Breach, Ending, Order, Report, Sandbox};
+
+/// The sandbox keeps the time itself, which lets its last output through. This is for one that does not.
+const TIMEOUT_GRACE: Duration = Duration::from_secs(1);
+const START_PATIENCE: Duration = Duration::from_secs(60);
+
+pub enum End {
+    Reported(Ending),
+    NotStarted(String),
+    Signal(u8),
+    Overdue,
+    /// It went without a word, before or after the command had begun.
+    Died {
+        has_started: bool,
+    },
+}
+
+pub struct Signals {
+    stop: StopSignals,
+    hangup: Signal,
+    had_terminal: bool,
+}
+
+impl Signals {
+    pub fn new() -> std::io::Result<Self> {
+        Ok(Self {
+            stop: StopSignals::new()?,
+            hangup: signal(SignalKind::hangup())?,
+            had_terminal: terminal::is_present(),
+        })
+    }
+
+    /// The next that ends a run. SIGHUP means "reload", unless the terminal really has hung up.
+    pub async fn next(&mut self) -> u8 {
+        loop {
+            tokio::select! {
+                number = self.stop.next() => return number,
+                _ = self.hangup.recv() => if self.had_terminal && !terminal::is_present() {
+                    return libc::SIGHUP as u8;
+                }
+            }
+        }
+    }
+}
+
+pub async fn until_end(
+    sandbox: &mut Sandbox,
+    gateway: &mut Link,
+    streams: &mut Streams,
+    signals: &mut Signals,
+    timeout: Duration,
+) -> std::io::Result<End> {
+    let mut resized = signal(SignalKind::window_change())?;
+    let (mut deadline, mut has_started, mut has_gateway) = (Instant::now() + START_PATIENCE, false, true);
+    loop {
+        tokio::select! {
+            report = sandbox.report() => match report {
+                Some((Report::Network(report), sockets)) => gateway.pass_on(&Request::Network(report), sockets),
+                // From here on the command might be forging them, to stretch its time or reach the terminal.
+                Some((Report::Stream(_) | Report::Started, _)) if has_started => {}
+                Some((Report::Stream(stream), ends)) => ends.into_iter().try_for_each(|end| streams.connect(stream, end))?,
+                Some((Report::Started, _)) => (deadline, has_started) = (Instant::now() + timeout + TIMEOUT_GRACE, true),
+                Some((Report::Failed(why), _)) if has_started => {
+                    return Ok(End::Reported(Ending { code: 0, breach: Some(Breach::Fault(why)) }));
+                }
+                Some((Report::Failed(why), _)) => return Ok(End::NotStarted(why)),
+                Some((Report::Ended(ending), _)) => return Ok(End::Reported(ending)),
+                None => return Ok(End::Died { has_started }),
+            },
+            reply = gateway.reply(), if has_gateway => match reply {
+                Some(Reply::Listen(address)) => sandbox.order(Order::Listen(address)),
+                Some(_) => {}
+                None => {
+                    tracing::warn!("the gateway has gone, so this run has no network");
+                    has_gateway = false;
+                }
+            },
+            _ = resized.recv() => sandbox.order(Order::Resize(terminal::size())),
+            number = signals.next() => return Ok(End::Signal(number)),
+            () = sleep_until(deadline) => return Ok(match has_started {
+                true => End::Overdue,
+                false => End::NotStarted("the sandbox did not start in 60 seconds".into()),
+            }),
+        }
+    }
+}

@@ -1,0 +1,193 @@
+//! The records' files: `runs/DAY/TIME-ID.json` in the state folder, and `.running` until the run has ended.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use jiff::Timestamp;
+use rustix::fs::{FlockOperation, fcntl_lock};
+use rustix::process::{Flock, FlockType, Pid, fcntl_getlk};
+
+use super::{Outcome, Record, Stopper};
+use crate::audit::Reader;
+use crate::os::{self, At, FileError};
+
+const DAY: &str = "%Y-%m-%d";
+const ENDED: &str = "json";
+const RUNNING: &str = "running";
+
+pub struct Store(PathBuf);
+
+/// Its lock, which dies with the launcher, tells others that the run is alive and whom to signal.
+pub struct Running {
+    path: PathBuf,
+    file: File,
+}
+
+pub struct Stored {
+    pub record: Record,
+    /// Of the file. None unless the run ended in good order.
+    pub sha256: Option<String>,
+    pub launcher: Option<Pid>,
+}
+
+impl Store {
+    pub fn of_state(state: &Path) -> Self {
+        Self(state.join("runs"))
+    }
+
+    pub fn begin(&self, record: &Record) -> Result<Running, FileError> {
+        let day = self.0.join(record.started.strftime(DAY).to_string());
+        os::create_private_dir(&day)?;
+        let path = day.join(format!("{}-{}.{RUNNING}", record.started.strftime("%H%M%S-%6f"), record.id));
+        let file = create(&path).at("create", &path)?;
+        fcntl_lock(&file, FlockOperation::LockExclusive).map_err(io::Error::from).at("lock", &path)?;
+        let running = Running { path, file };
+        running.update(record).map(|()| running)
+    }
+
+    /// Removes the days that are wholly older than that.
+    pub fn keep_only(&self, days: u64) {
+        let Ok(oldest) = Timestamp::now().checked_sub(Duration::from_hours(days * 24)) else { return };
+        let oldest = self.0.join(oldest.strftime(DAY).to_string());
+        let is_alive = |path: &PathBuf| {
+            Self::read(path).is_ok_and(|stored| stored.is_some_and(|run| run.launcher.is_some()))
+        };
+        for day in sorted_entries(&self.0).unwrap_or_default().into_iter().take_while(|day| *day < oldest) {
+            if sorted_entries(&day)
+                .is_ok_and(|paths| !paths.iter().filter(|path| is_running(path)).any(is_alive))
+            {
+                let _ = fs::remove_dir_all(day);
+            }
+        }
+    }
+
+    /// Newest first. A day is listed only when the iterator gets there.
+    pub fn paths(&self) -> Result<impl Iterator<Item = PathBuf> + use<>, FileError> {
+        let days = match sorted_entries(&self.0) {
+            Err(error) if error.is_not_found() => Vec::new(),
+            days => days?,
+        };
+        Ok(days.into_iter().rev().flat_map(|day| {
+            let mut paths = sorted_entries(&day).unwrap_or_default();
+            paths.retain(|path| {
+                is_running(path) || path.extension().is_some_and(|extension| extension == ENDED)
+            });
+            // For an instant, a run has both.
+            paths.dedup_by(|running, ended| running.file_stem() == ended.file_stem());
+            paths.into_iter().rev()
+        }))
+    }
+
+    /// `id` may be `last`, or the beginning of one.
+    pub fn find(&self, id: &str) -> Result<PathBuf, Box<dyn std::error::Error>> {
+        let id = id.trim().to_lowercase();
+        let id = id.strip_prefix("run-").unwrap_or(&id);
+        let is_last = id == "last";
+        let mut found =
+            self.paths()?.filter(|path| is_last || id_of(path).is_some_and(|own| own.starts_with(id)));
+        match found.next() {
+            None if is_last => Err(format!("there are no runs in {}", self.0.display()).into()),
+            None => {
+                Err(format!("there is no run {id:?} in {}; see `egressd runs list`", self.0.display()).into())
+            }
+            Some(path) if is_last || id_of(&path).is_some_and(|own| own == id) || found.next().is_none() => {
+                Ok(path)
+            }
+            Some(_) => Err(format!("the ids of several runs begin with {id:?}; give more of it").into()),
+        }
+    }
+
+    /// The hash that the audit log gives for the record. Only the file's name is believed in finding it.
+    pub fn anchor(&self, path: &Path) -> Option<String> {
+        let (day, name) = (path.parent()?.file_name()?.to_str()?, path.file_name()?.to_str()?);
+        let started = Timestamp::strptime("%F %H%M%S %z", format!("{day} {} +0000", name.get(..6)?)).ok();
+        let mut events = Reader::new(self.0.parent()?, started);
+        events.refresh().ok()?;
+        events
+            .flatten()
+            .find(|event| event.event == "run_end" && event.run.as_deref() == id_of(path))?
+            .record_sha256
+    }
+
+    /// None for a run that is only just beginning.
+    pub fn read(path: &Path) -> Result<Option<Stored>, FileError> {
+        let invalid = |error| FileError::invalid(path, format!("it is no run record: {error}"));
+        if is_running(path) {
+            let launcher = File::open(path)
+                .ok()
+                .and_then(|file| fcntl_getlk(file, &Flock::from(FlockType::ReadLock)).ok()?);
+            // If it is gone by now, the run has ended.
+            if let Ok(lines) = fs::read_to_string(path)
+                && !path.with_extension(ENDED).exists()
+            {
+                let Some(mut record) =
+                    lines.lines().rev().find_map(|line| serde_json::from_str::<Record>(line).ok())
+                else {
+                    return Ok(None);
+                };
+                if launcher.is_none() {
+                    (record.outcome, record.stopped_by) = (Some(Outcome::Stopped), Some(Stopper::Fault));
+                    record.detail = Some("its launcher was killed".into());
+                }
+                return Ok(Some(Stored {
+                    record,
+                    sha256: None,
+                    launcher: launcher.and_then(|lock| lock.pid),
+                }));
+            }
+        }
+        let path = path.with_extension(ENDED);
+        let json = fs::read(&path).at("read", &path)?;
+        let record = serde_json::from_str(&os::read_text(&path)?).map_err(invalid)?;
+        Ok(Some(Stored { record, sha256: Some(os::sha256(&json)), launcher: None }))
+    }
+}
+
+impl Running {
+    /// The last whole line counts.
+    pub fn update(&self, record: &Record) -> Result<(), FileError> {
+        (&self.file).write_all(&record.to_line()).at("write", &self.path)
+    }
+
+    /// Returns the hash of the file.
+    pub fn end(&self, record: &Record) -> Result<String, FileError> {
+        let (json, path, draft) =
+            (record.to_line(), self.path.with_extension(ENDED), self.path.with_extension("new"));
+        create(&draft)
+            .and_then(|mut file| file.write_all(&json))
+            .and_then(|()| fs::rename(&draft, &path))
+            .at("write", &path)?;
+        fs::remove_file(&self.path).at("remove", &self.path)?;
+        Ok(os::sha256(&json))
+    }
+}
+
+impl Record {
+    pub fn to_line(&self) -> Vec<u8> {
+        let mut line = serde_json::to_vec(self).expect("a record has only strings for keys");
+        line.push(b'\n');
+        line
+    }
+}
+
+fn create(path: &Path) -> io::Result<File> {
+    File::options().append(true).create_new(true).mode(0o640).open(path)
+}
+
+fn id_of(path: &Path) -> Option<&str> {
+    path.file_stem()?.to_str()?.rsplit('-').next()
+}
+
+fn is_running(path: &Path) -> bool {
+    path.extension().is_some_and(|extension| extension == RUNNING)
+}
+
+fn sorted_entries(folder: &Path) -> Result<Vec<PathBuf>, FileError> {
+    let entries = fs::read_dir(folder).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
+    let mut paths: Vec<_> = entries.at("read", folder)?;
+    paths.sort();
+    Ok(paths)
+}

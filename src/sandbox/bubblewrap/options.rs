@@ -1,0 +1,102 @@
+//! What bubblewrap is told.
+
+use std::ffi::{OsStr, OsString};
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use super::USER_ID;
+use crate::sandbox::cgroup::OOM_COUNTERS_INSIDE;
+use crate::sandbox::{Error, Folder, Plan, Share, etc, shares};
+
+const SYSTEM_FOLDERS: [&str; 8] = ["/usr", "/etc", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32"];
+
+/// `in_memory` has the host's places for /tmp and /dev/shm.
+pub fn for_plan(
+    plan: &Plan,
+    folder: &Folder,
+    shares: &[Share],
+    in_memory: &[PathBuf; 2],
+    oom_counter: Option<&Path>,
+) -> Result<Vec<OsString>, Error> {
+    let mut options = Options::default();
+    options.add([
+        "--unshare-user",
+        "--unshare-pid",
+        "--unshare-ipc",
+        "--unshare-uts",
+        "--unshare-cgroup-try",
+    ]);
+    options.add([
+        "--as-pid-1",
+        "--die-with-parent",
+        "--new-session",
+        "--hostname",
+        "sandbox",
+        "--cap-drop",
+        "ALL",
+    ]);
+    for name in SYSTEM_FOLDERS {
+        match fs::read_link(name) {
+            Ok(target) => options.add(["--symlink".as_ref(), target.as_os_str(), name.as_ref()]),
+            Err(_) => options.add(["--ro-bind-try", name, name]),
+        }
+    }
+    options.add(["--proc", "/proc", "--dev", "/dev"]);
+    for (source, target) in in_memory.iter().zip(["/tmp", "/dev/shm"]) {
+        options.mount(&Share { source: source.clone(), target: target.into(), writable: true });
+    }
+    private_parts(plan)?
+        .into_iter()
+        .for_each(|path| options.mount(&shares::mask(folder, &path, path.clone())));
+
+    options.mount(&etc::own_files(folder));
+    if let Some(counter) = oom_counter {
+        folder.write("own/memory.events", "")?;
+        options.mount(&Share {
+            source: counter.into(),
+            target: OOM_COUNTERS_INSIDE[0].into(),
+            writable: false,
+        });
+    }
+    shares.iter().for_each(|share| options.mount(share));
+    for share in etc::replacements(folder, (USER_ID, USER_ID))? {
+        // Several are links, resolv.conf often into /run, and a mount needs the file itself.
+        if let Ok(target) = share.target.canonicalize() {
+            options.mount(&Share { target, ..share });
+        }
+    }
+    options.add(["--remount-ro", "/dev", "--remount-ro", "/", "--chdir", "/"]);
+    Ok(options.0)
+}
+
+#[derive(Default)]
+struct Options(Vec<OsString>);
+
+impl Options {
+    fn add(&mut self, words: impl IntoIterator<Item = impl AsRef<OsStr>>) {
+        self.0.extend(words.into_iter().map(|word| word.as_ref().to_owned()));
+    }
+
+    fn mount(&mut self, Share { source, target, writable }: &Share) {
+        self.add([
+            if *writable { "--bind" } else { "--ro-bind" }.as_ref(),
+            source.as_os_str(),
+            target.as_os_str(),
+        ]);
+    }
+}
+
+/// What must not be seen, and lies within a system folder.
+fn private_parts(plan: &Plan) -> Result<Vec<PathBuf>, Error> {
+    let is_shown =
+        |path: &PathBuf| SYSTEM_FOLDERS.iter().any(|folder| path.starts_with(folder) && path != *folder);
+    // Those in use. Looking through all of /usr for the rest would take longer than most runs.
+    let sockets = String::from_utf8_lossy(&fs::read("/proc/net/unix")?).into_owned();
+    let sockets = sockets.lines().filter_map(|line| Some(PathBuf::from(&line[line.find(" /")? + 1..])));
+    let own = ["/etc/egressd".into()].into_iter().chain(std::env::home_dir());
+    let paths = plan.hidden.iter().chain(&plan.policy_files).cloned().chain(own).chain(sockets);
+    let mut paths: Vec<_> = paths.filter_map(|path| path.canonicalize().ok()).filter(is_shown).collect();
+    paths.sort();
+    paths.dedup_by(|path, folder| path.starts_with(folder));
+    Ok(paths)
+}

@@ -1,0 +1,132 @@
+//! A sandbox's first process, under every runtime. It opens the gateway's sockets, starts the command and
+//! watches it. When it exits the kernel kills all the rest, and it exits when the launcher is gone.
+//!
+//! The command has the same user, but cannot trace this process or read its memory.
+
+mod bypass;
+mod command;
+mod seccomp;
+mod usage;
+mod watchdog;
+
+use std::convert::Infallible;
+use std::fs::File;
+use std::io::{self, Write};
+use std::net::{SocketAddr, UdpSocket};
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+use std::thread;
+
+use rustix::process::{self, DumpableBehavior, Pid, Signal, WaitOptions};
+
+use super::protocol::{Ending, Job, Network, Order, PROXY, RESOLVER, Report};
+use super::relay;
+use crate::os::{self, Channel};
+use bypass::Lookout;
+use watchdog::Watchdog;
+
+/// The argument that makes it reach the launcher over standard input and output.
+pub(super) const BY_RELAY: &str = "-";
+
+/// `link` leads to the launcher: a descriptor's number, a socket's path, or `BY_RELAY`.
+pub fn init(link: &str) -> io::Result<Infallible> {
+    // Anywhere else, its sweeping kills would reach the user's own processes.
+    if !process::getpid().is_init() {
+        return Err(io::Error::other("this must be a sandbox's first process"));
+    }
+    // The next line takes away the right to open it.
+    let oom_score = File::options().read(true).write(true).open("/proc/self/oom_score_adj").ok();
+    process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
+    let channel = match link.parse() {
+        Ok(descriptor) => Channel::new(os::adopt_inherited(descriptor)?.into()),
+        Err(_) if link == BY_RELAY => relay::from_inside()?,
+        Err(_) => Channel::new(os::connect_unix(link.as_ref())?),
+    };
+    os::close_inherited_on_exec()?;
+    let Ok((Order::Start(job), _)) = channel.receive() else { std::process::exit(0) };
+
+    match run(&job, &channel, oom_score) {
+        Ok(ending) => channel.send(&Report::Ended(ending))?,
+        Err(fault) => {
+            channel.send(&Report::Failed(fault.to_string()))?;
+            while channel.receive::<Order>().is_ok() {}
+            std::process::exit(0)
+        }
+    }
+    // A relay may still have output to deliver. The launcher hangs up when it has it all.
+    loop {
+        thread::park();
+    }
+}
+
+fn run(job: &Job, channel: &Channel, oom_score: Option<File>) -> io::Result<Ending> {
+    let lookout = Arc::new(Lookout::new(channel.clone(), job.remote_gateway));
+    if job.remote_gateway.is_none() {
+        open_doors(channel)
+            .map_err(|error| io::Error::other(format!("cannot listen in the sandbox: {error}")))?;
+    }
+    let (command, terminal) = command::prepare(job, channel)?;
+    let watchdog = Arc::new(Watchdog::new(job)?);
+
+    // Every thread is made before the command can use up the allowance of them.
+    let (orders, doors) = (channel.clone(), lookout.clone());
+    thread::Builder::new().spawn(move || obey(&orders, &doors, terminal))?;
+    let (watching, counting) = (watchdog.clone(), lookout.clone());
+    thread::Builder::new().spawn(move || {
+        loop {
+            watching.watch();
+            counting.read_counters();
+        }
+    })?;
+    let running = as_first_victim(oom_score, || command::start(command, job, &lookout))?;
+    channel.send(&Report::Started)?;
+
+    let code = running.wait()?;
+    let breach = watchdog.last_look(code);
+    signal_all(Signal::KILL);
+    while !matches!(process::wait(WaitOptions::empty()), Err(rustix::io::Errno::CHILD)) {}
+    lookout.read_counters();
+    Ok(Ending { code, breach })
+}
+
+/// What is started meanwhile is the first that the kernel kills for memory, in the sandbox or on the machine.
+fn as_first_victim<T>(oom_score: Option<File>, start: impl FnOnce() -> T) -> T {
+    let Some(mut score) = oom_score else { return start() };
+    let own = io::read_to_string(&score).unwrap_or_default();
+    let _ = score.write_all(b"1000");
+    let started = start();
+    let _ = score.write_all(own.as_bytes());
+    started
+}
+
+fn open_doors(channel: &Channel) -> io::Result<()> {
+    channel.send_with(&Report::Network(Network::Listener(PROXY)), vec![os::listen(PROXY)?.into()])?;
+    let resolver = vec![UdpSocket::bind(RESOLVER)?.into(), os::listen(RESOLVER)?.into()];
+    channel.send_with(&Report::Network(Network::Resolver), resolver)
+}
+
+fn obey(channel: &Channel, lookout: &Lookout, terminal: Option<File>) -> ! {
+    while let Ok((order, _)) = channel.receive() {
+        match order {
+            Order::Listen(address) => {
+                let _ =
+                    channel.send_with(&Report::Network(Network::Listener(address)), listen(address, lookout));
+            }
+            Order::Resize(size) => drop(terminal.as_ref().map(|terminal| command::resize(terminal, size))),
+            Order::Start(_) => {}
+        }
+    }
+    std::process::exit(0)
+}
+
+/// It fails if a server of the command's own has that port on every address.
+fn listen(address: SocketAddr, lookout: &Lookout) -> Vec<OwnedFd> {
+    lookout.expect_connections_to(address);
+    os::listen(address).map(OwnedFd::from).into_iter().collect()
+}
+
+/// Every process in the sandbox but this one.
+fn signal_all(signal: Signal) {
+    // The group of process 1 is how `kill(-1)` is spelled.
+    let _ = process::kill_process_group(Pid::INIT, signal);
+}

@@ -1,0 +1,180 @@
+//! Ends the sandbox when it passes a limit, and holds the limits that no cgroup does.
+//!
+//! At a terminal it spares the session where it can: only the memory hog dies, and forks merely fail.
+
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use rustix::process::{Signal, kill_process};
+
+use super::signal_all;
+use super::usage::{self, Nameless, Process};
+use crate::sandbox::Limits;
+use crate::sandbox::protocol::{Breach, Job};
+
+const PAUSE: Duration = Duration::from_millis(50);
+const NAMELESS_PAUSE: Duration = Duration::from_millis(500);
+/// Unless the disk is filling, the scratch folder is measured for one part in so many of the time.
+const WALK_SHARE: u32 = 100;
+const KILLED: u8 = 128 + libc::SIGKILL as u8;
+
+pub struct Watchdog(Mutex<State>);
+
+struct State {
+    limits: Limits,
+    watch_memory: bool,
+    watch_cpus: bool,
+    is_sparing: bool,
+    guards: Vec<(PathBuf, (u64, u64))>,
+    began: Instant,
+    breach: Option<Breach>,
+    has_killed_a_hog: bool,
+    oom_kills_before: u64,
+    nameless: (Nameless, Instant),
+    scratch: Measured,
+    cpu: (Duration, Instant),
+    /// CPU time that was used beyond the allowance.
+    cpu_debt: Duration,
+}
+
+struct Measured {
+    size: u64,
+    most_free_since: u64,
+    next_due: Instant,
+}
+
+impl Watchdog {
+    pub fn new(job: &Job) -> io::Result<Self> {
+        let guards = job.guards.iter().map(|path| Ok((path.clone(), identity(path)?)));
+        let now = Instant::now();
+        Ok(Self(Mutex::new(State {
+            limits: job.limits,
+            watch_memory: job.watch_memory,
+            watch_cpus: job.watch_cpus,
+            is_sparing: job.terminal.is_some(),
+            guards: guards.collect::<io::Result<_>>()?,
+            began: now,
+            breach: None,
+            has_killed_a_hog: false,
+            oom_kills_before: usage::oom_kills(),
+            nameless: (Nameless::default(), now),
+            scratch: Measured { size: 0, most_free_since: 0, next_due: now },
+            cpu: (Duration::ZERO, now),
+            cpu_debt: Duration::ZERO,
+        })))
+    }
+
+    /// Waits a little, and looks once.
+    pub fn watch(&self) {
+        sleep(PAUSE);
+        let mut state = self.0.lock();
+        if state.breach.is_none() && state.began.elapsed() >= state.limits.timeout {
+            state.breach = Some(Breach::Timeout);
+        }
+        state.look();
+        if state.breach.is_some() {
+            signal_all(Signal::KILL);
+        } else if !state.cpu_debt.is_zero() {
+            let rest = state.cpu_debt.div_f64(state.limits.cpus).min(Duration::from_secs(1));
+            drop(state);
+            signal_all(Signal::STOP);
+            sleep(rest);
+            signal_all(Signal::CONT);
+        }
+    }
+
+    /// When the command has exited with `code`, perhaps because it met a limit since the last look.
+    pub fn last_look(&self, code: u8) -> Option<Breach> {
+        let mut state = self.0.lock();
+        state.scratch.next_due = Instant::now();
+        state.look();
+        let was_the_hog =
+            code == KILLED && (state.has_killed_a_hog || usage::oom_kills() > state.oom_kills_before);
+        state.breach.clone().or(was_the_hog.then_some(Breach::Memory))
+    }
+}
+
+impl State {
+    fn look(&mut self) {
+        if self.breach.is_none() {
+            self.breach = self.find_breach().unwrap_or_else(|fault| Some(Breach::Fault(fault.to_string())));
+        }
+    }
+
+    fn find_breach(&mut self) -> io::Result<Option<Breach>> {
+        if let Some((path, _)) = self.guards.iter().find(|(path, known)| identity(path).ok() != Some(*known))
+        {
+            let path = path.display();
+            return Err(io::Error::other(format!(
+                "{path} was replaced from outside, which ends its protection; edit it in place, or keep it in a \
+                 folder of its own and name the folder"
+            )));
+        }
+        let processes = usage::processes()?;
+        if !self.is_sparing && processes.iter().map(|process| process.threads).sum::<u64>() > self.limits.pids
+        {
+            return Ok(Some(Breach::Pids));
+        }
+        if self.nameless.1.elapsed() >= NAMELESS_PAUSE || self.is_disk_filling() {
+            self.nameless = (usage::nameless_files(&processes), Instant::now());
+        }
+        if self.is_out_of_memory(&processes) {
+            return Ok(Some(Breach::Memory));
+        }
+        if self.watch_cpus {
+            self.account_for_cpu(&processes);
+        }
+        Ok(self.is_scratch_full()?.then_some(Breach::Scratch))
+    }
+
+    fn is_out_of_memory(&mut self, processes: &[Process]) -> bool {
+        if !self.watch_memory {
+            return !self.is_sparing && usage::oom_kills() > self.oom_kills_before;
+        }
+        let in_files = usage::files_in_memory() + self.nameless.0.in_memory;
+        let others = processes.iter().filter(|process| !process.pid.is_init());
+        let at_most = in_files + others.clone().map(|process| process.resident).sum::<u64>();
+        if at_most < self.limits.memory || usage::private_memory(processes, in_files) < self.limits.memory {
+            return false;
+        }
+        let Some(hog) = others.max_by_key(|process| process.resident).filter(|_| self.is_sparing) else {
+            return true;
+        };
+        self.has_killed_a_hog |= kill_process(hog.pid, Signal::KILL).is_ok();
+        false
+    }
+
+    fn account_for_cpu(&mut self, processes: &[Process]) {
+        let now = (processes.iter().map(|process| process.cpu).sum::<Duration>(), Instant::now());
+        let (used_before, then) = std::mem::replace(&mut self.cpu, now);
+        let allowance = (now.1 - then).mul_f64(self.limits.cpus);
+        self.cpu_debt = (self.cpu_debt + now.0.saturating_sub(used_before)).saturating_sub(allowance);
+    }
+
+    /// Whether the disk has lost so much room that the limit may have been passed.
+    fn is_disk_filling(&mut self) -> bool {
+        let free = usage::free_space();
+        self.scratch.most_free_since = self.scratch.most_free_since.max(free);
+        self.scratch.size + (self.scratch.most_free_since - free) > self.limits.scratch
+    }
+
+    fn is_scratch_full(&mut self) -> io::Result<bool> {
+        let began = Instant::now();
+        if began >= self.scratch.next_due || self.is_disk_filling() {
+            let most_free_since = usage::free_space();
+            let size = usage::scratch_size(self.limits.scratch)
+                .map_err(|error| io::Error::other(format!("cannot measure /scratch: {error}")))?;
+            let next_due = began + (began.elapsed() * WALK_SHARE).min(Duration::from_mins(1));
+            self.scratch = Measured { size: size + self.nameless.0.on_scratch, most_free_since, next_due };
+        }
+        Ok(self.scratch.size > self.limits.scratch)
+    }
+}
+
+fn identity(path: &Path) -> io::Result<(u64, u64)> {
+    path.symlink_metadata().map(|file| (file.dev(), file.ino()))
+}

@@ -1,0 +1,180 @@
+//! The mounts that show the user's files, and those laid over them to hide some or keep them read-only.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::os::unix::fs::{MetadataExt, chown};
+use std::path::{Path, PathBuf};
+
+use rustix::fs::FileType;
+
+use super::plan::{INPUTS, SCRATCH};
+use super::{Error, Folder, OWN_FILES, Plan, Share};
+use crate::os::{self, At, Locked};
+
+const KERNEL_FOLDERS: [&str; 3] = ["/proc", "/sys", "/dev"];
+const MAX_LINKS: usize = 40;
+
+#[derive(Default)]
+pub struct Mounts {
+    /// Each comes after those that it lies within.
+    pub list: Vec<Share>,
+    /// The targets of those whose loss must end the run.
+    pub guards: Vec<PathBuf>,
+}
+
+/// From the weakest.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Cover {
+    /// A mount point cannot be renamed, so what is protected beneath it cannot be moved aside.
+    Pin,
+    ReadOnly,
+    Mask,
+}
+
+pub fn mounts(plan: &Plan, folder: &mut Folder) -> Result<Mounts, Error> {
+    let mut mounts = Mounts::default();
+    for (name, target, writable) in [("scratch", SCRATCH, true), ("inputs", INPUTS, false)] {
+        mounts.list.push(Share { source: folder.path().join(name), target: target.into(), writable });
+    }
+    let Plan { shares, hidden, .. } = plan;
+    for (index, share) in shares.iter().enumerate() {
+        check(share, plan)?;
+        let covers = covers(share, plan)?;
+        let staged = folder.stage(share);
+        mounts.list.push(Share { source: staged.clone(), ..share.clone() });
+        let mut outer: Vec<(&Path, Cover)> = Vec::new();
+        for (path, &cover) in &covers {
+            let target = share.target.join(path);
+            let is_moot = |(folder, outer): &(&Path, Cover)| {
+                path.starts_with(folder)
+                    && (*outer == Cover::Mask || (*outer == Cover::ReadOnly && cover != Cover::Mask))
+            };
+            // A share within this one has covers of its own.
+            if outer.iter().any(is_moot)
+                || shares[index + 1..].iter().any(|inner| target.starts_with(&inner.target))
+            {
+                continue;
+            }
+            outer.push((path, cover));
+            let on_host = share.source.join(path);
+            if plan.runtime.is_gvisor() && !on_host.is_dir() && !on_host.is_file() {
+                let fault =
+                    "is a socket or a pipe, which gVisor cannot mask; remove it, or --hide its folder";
+                return Err(Error::Plan(format!("{} {fault}", on_host.display())));
+            }
+            if hidden.contains(&on_host) || plan.policy_files.iter().any(|file| is_same(file, &on_host)) {
+                mounts.guards.push(target.clone());
+            }
+            mounts.list.push(match cover {
+                Cover::Mask => mask(folder, &on_host, target),
+                _ => Share { source: staged.join(path), target, writable: cover == Cover::Pin },
+            });
+        }
+    }
+    Ok(mounts)
+}
+
+pub fn mask(folder: &Folder, on_host: &Path, target: PathBuf) -> Share {
+    Share {
+        source: folder.path().join(if on_host.is_dir() { "empty" } else { "empty-file" }),
+        target,
+        writable: false,
+    }
+}
+
+fn check(Share { source, target, writable }: &Share, plan: &Plan) -> Result<(), Error> {
+    let refuse = |why: String| Err(Error::Plan(format!("{} cannot be shown: {why}", source.display())));
+    let overlap = |one: &Path, other: &Path| one.starts_with(other) || other.starts_with(one);
+    if let Some(folder) = plan.hidden.iter().find(|folder| source.starts_with(folder)) {
+        return refuse(format!("{} is hidden from every run, or by --hide", folder.display()));
+    } else if let Some(folder) = KERNEL_FOLDERS.iter().find(|folder| overlap(source, folder.as_ref())) {
+        return refuse(format!("the host's {folder} is never shared"));
+    } else if !source.is_dir() && !source.is_file() {
+        return refuse("it is neither a folder nor a regular file".into());
+    }
+    let taken = [SCRATCH, INPUTS, OWN_FILES].into_iter().find(|own| overlap(target, own.as_ref()));
+    if let Some(own) = taken.or(["/tmp", "/etc"].into_iter().find(|own| target == *own)) {
+        return refuse(format!("the sandbox has its own {own}"));
+    } else if plan.shares.iter().filter(|other| other.target == *target).count() > 1 {
+        return refuse(format!("{} is given twice", target.display()));
+    }
+    for file in plan.policy_files.iter().filter(|_| *writable) {
+        if let Some(link) = links_on_the_way(file).into_iter().find(|link| link.starts_with(source)) {
+            let (file, link) = (file.display(), link.display());
+            return refuse(format!(
+                "the command could change its own policy, as {file} is reached through the link {link}"
+            ));
+        } else if file.canonicalize().is_ok_and(|file| source.starts_with(file)) {
+            return refuse(format!("it would make the policy in {} writable", file.display()));
+        }
+    }
+    Ok(())
+}
+
+/// By path within the share.
+fn covers(share: &Share, plan: &Plan) -> Result<BTreeMap<PathBuf, Cover>, Error> {
+    let mut covers = BTreeMap::new();
+    let mut protect = |path: &Path, cover: Cover| {
+        let Some(path) =
+            path.canonicalize().ok().and_then(|path| Some(path.strip_prefix(&share.source).ok()?.to_owned()))
+        else {
+            return;
+        };
+        let pins = path.ancestors().skip(1).filter(|_| share.writable).map(|folder| (folder, Cover::Pin));
+        for (path, cover) in pins.chain([(&*path, cover)]).filter(|(path, _)| *path != "") {
+            let strongest = covers.entry(path.to_owned()).or_insert(cover);
+            *strongest = cover.max(*strongest);
+        }
+    };
+    plan.hidden.iter().for_each(|path| protect(path, Cover::Mask));
+    if share.writable {
+        let protected = git_controls(&share.source)?.into_iter().chain(plan.policy_files.iter().cloned());
+        protected.for_each(|path| protect(&path, Cover::ReadOnly));
+    }
+    // Read-only stops neither a connection to a socket nor a write to a pipe.
+    os::walk(&share.source, Locked::Skip, |found| {
+        if matches!(found.kind, FileType::Socket | FileType::Fifo) {
+            covers.insert(found.path.into(), Cover::Mask);
+        }
+        Ok(found.kind.is_dir()
+            && !found.is_at_greatest_depth()
+            && covers.get(found.path) != Some(&Cover::Mask))
+    })
+    .at("look through", &share.source)?;
+    Ok(covers)
+}
+
+/// What makes git run a program on the host.
+fn git_controls(tree: &Path) -> Result<Vec<PathBuf>, Error> {
+    let (git, hooks) = (tree.join(".git"), tree.join(".git/hooks"));
+    match git.symlink_metadata() {
+        // In a linked worktree or a submodule, it says where the real folder is.
+        Ok(found) if found.is_file() => return Ok(vec![git]),
+        Ok(found) if found.is_dir() && hooks.symlink_metadata().is_err() => {
+            fs::create_dir(&hooks).at("create", &hooks)?;
+            let _ = chown(&hooks, Some(found.uid()), Some(found.gid()));
+        }
+        _ => {}
+    }
+    Ok(vec![hooks, git.join("config")])
+}
+
+/// Where each link is that resolving the path follows.
+fn links_on_the_way(path: &Path) -> Vec<PathBuf> {
+    let (mut links, mut pending) = (Vec::new(), vec![path.to_owned()]);
+    while let Some(path) = pending.pop().filter(|_| links.len() < MAX_LINKS) {
+        for step in path.ancestors() {
+            if let (Ok(target), Some(Ok(folder)), Some(name)) =
+                (step.read_link(), step.parent().map(Path::canonicalize), step.file_name())
+            {
+                pending.push(folder.join(target));
+                links.push(folder.join(name));
+            }
+        }
+    }
+    links
+}
+
+fn is_same(path: &Path, canonical: &Path) -> bool {
+    path.canonicalize().is_ok_and(|path| path == canonical)
+}

@@ -1,0 +1,106 @@
+//! Removes what a run leaves on the host. The launcher does it, or else its janitor, or else a later run's.
+
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use rustix::mount::{UnmountFlags, unmount};
+use serde::{Deserialize, Serialize};
+
+use super::engine;
+use super::folder::append;
+use crate::os::{self, At, FileError};
+
+const LIST: &str = "leftovers.jsonl";
+/// For a sandbox's processes to die, and for an engine to finish making a container that is no longer wanted.
+const PATIENCE: Duration = Duration::from_secs(5);
+/// For an engine that has gone away to come back.
+const ENGINE_PATIENCE: Duration = Duration::from_hours(7 * 24);
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Leftovers {
+    pub cgroups: Vec<PathBuf>,
+    pub container: Option<engine::Leftover>,
+}
+
+impl Leftovers {
+    /// The last whole line counts.
+    pub fn store(&self, folder: &Path) -> Result<(), FileError> {
+        let path = folder.join(LIST);
+        serde_json::to_string(self)
+            .map_err(io::Error::from)
+            .and_then(|line| append(&path, &(line + "\n")))
+            .at("write", &path)
+    }
+}
+
+/// Waits for the launcher to let go of the folder, which it does even when it is killed.
+pub fn janitor(folder: &Path) -> io::Result<()> {
+    for other in folder.parent().map(fs::read_dir).into_iter().flatten().flatten().flatten() {
+        if let Ok(lock) = File::open(other.path())
+            && lock.try_lock().is_ok()
+        {
+            let _ = remove_all(&other.path());
+        }
+    }
+    let lock = File::open(folder)?;
+    lock.lock()?;
+    remove_all(folder)
+}
+
+/// All but a container. While there is one the list stays, for whoever comes next.
+pub fn remove_local(folder: &Path, leftovers: &Leftovers) -> Result<(), FileError> {
+    for cgroup in &leftovers.cgroups {
+        patiently(|| gone(fs::remove_dir(cgroup))).at("remove the cgroup", cgroup)?;
+    }
+    // The user's own files are mounted here. Nothing below runs unless each mount point has gone.
+    for place in fs::read_dir(folder.join("mounts")).into_iter().flatten().flatten() {
+        let _ = unmount(place.path(), UnmountFlags::DETACH | UnmountFlags::NOFOLLOW);
+        let place = place.path();
+        gone(fs::remove_file(&place).or_else(|_| fs::remove_dir(&place))).at("unmount", &place)?;
+    }
+    gone(fs::remove_dir(folder.join("mounts"))).at("unmount what is in", folder)?;
+    let scratch = folder.join("scratch");
+    patiently(|| os::remove_tree(&scratch)).at("remove", &scratch)?;
+    if leftovers.container.is_none() {
+        os::remove_tree(folder).at("remove", folder)?;
+        folder.parent().map(fs::remove_dir);
+    }
+    Ok(())
+}
+
+fn remove_all(folder: &Path) -> io::Result<()> {
+    // The list is written once the folder is locked, so one without it may be just beginning.
+    let list = fs::read_to_string(folder.join(LIST))?;
+    let mut leftovers: Leftovers =
+        list.lines().rev().find_map(|line| serde_json::from_str(line).ok()).unwrap_or_default();
+    if let Some(container) = &leftovers.container {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let is_forgotten =
+            fs::metadata(folder.join(LIST))?.modified()?.elapsed().is_ok_and(|age| age > ENGINE_PATIENCE);
+        if runtime.block_on(container.remove(folder, PATIENCE)).is_ok() || is_forgotten {
+            leftovers.container = None;
+        }
+    }
+    remove_local(folder, &leftovers).map_err(io::Error::other)
+}
+
+fn gone(removal: io::Result<()>) -> io::Result<()> {
+    removal.or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
+}
+
+fn patiently(attempt: impl Fn() -> io::Result<()>) -> io::Result<()> {
+    use io::ErrorKind::{DirectoryNotEmpty, ResourceBusy};
+    let began = Instant::now();
+    loop {
+        match attempt() {
+            Err(error)
+                if matches!(error.kind(), DirectoryNotEmpty | ResourceBusy) && began.elapsed() < PATIENCE =>
+            {
+                std::thread::sleep(Duration::from_millis(2));
+            }
+            result => return result,
+        }
+    }
+}

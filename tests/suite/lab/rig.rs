@@ -1,0 +1,127 @@
+//! A lab with one way of running `egressd run` in it.
+
+use std::fs;
+use std::ops::Deref;
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, Stdio};
+
+use serde_json::Value;
+
+use super::{BINARY, Engine, IMAGE, Lab, Ran, eventually, read_until};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Runtime {
+    Bwrap,
+    /// bubblewrap, as a user who can make no cgroup.
+    Unprivileged,
+    Docker,
+    Podman,
+    Gvisor,
+}
+
+pub struct Rig {
+    pub runtime: Runtime,
+    pub image: &'static str,
+    lab: Lab,
+}
+
+impl Rig {
+    pub const SOME_USER: u32 = 12345;
+
+    pub fn new(runtime: Runtime) -> Self {
+        let rig = Self { runtime, image: IMAGE, lab: Lab::new() };
+        fs::create_dir(rig.path("tmp")).unwrap();
+        rig.write("allow.toml", "");
+        if runtime == Runtime::Unprivileged {
+            // By another process: a file that this one is writing is busy for whatever it forks meanwhile.
+            Ran::of(rig.program("cp").args([BINARY, "egressd"])).ok();
+        }
+        rig
+    }
+
+    pub fn engine(&self) -> Option<&'static Engine> {
+        match self.runtime {
+            Runtime::Bwrap | Runtime::Unprivileged => None,
+            Runtime::Docker | Runtime::Gvisor => Some(Engine::docker()),
+            Runtime::Podman => Some(Engine::podman()),
+        }
+    }
+
+    /// `egressd run`, up to its flags.
+    pub fn launcher(&self) -> Command {
+        let mut command = match self.engine() {
+            Some(engine) => {
+                let [program, words @ ..] = engine.beside(&self.path(""));
+                let name = ["docker", "podman", "gvisor"][self.runtime as usize - Runtime::Docker as usize];
+                let mut command = self.program(&program);
+                command.args(words).args([BINARY, "run", "--runtime", name, "--image", self.image]);
+                command.env("DOCKER_HOST", engine.url()).env("CONTAINER_HOST", engine.url());
+                command
+            }
+            None if self.runtime == Runtime::Bwrap => self.egressd("run"),
+            None => {
+                Ran::of(self.program("chown").args(["-hR", &format!("{0}:{0}", Self::SOME_USER), "."])).ok();
+                let mut command = self.program(&self.path("egressd").to_string_lossy());
+                command.arg("run").uid(Self::SOME_USER).gid(Self::SOME_USER);
+                command
+            }
+        };
+        command.env("TMPDIR", self.path("tmp"));
+        command
+    }
+
+    /// Its policy is `allow.toml`.
+    pub fn command(&self, flags: &str, script: &str) -> Command {
+        let mut command = self.launcher();
+        command.args(format!("--allowlist allow.toml {} {flags}", self.upstream_flags()).split_whitespace());
+        // Only a test that is failing gets there.
+        command.args(["--timeout", "50s"].into_iter().filter(|_| !flags.contains("--timeout")));
+        command.args(["--", "sh", "-ec", &self.at(script)]);
+        command
+    }
+
+    pub fn run(&self, flags: &str, script: &str) -> Ran {
+        Ran::of(&mut self.command(flags, script))
+    }
+
+    /// Returns once the script has printed "up".
+    pub fn start(&self, flags: &str, script: &str) -> Child {
+        Self::until_up(&mut self.command(flags, script))
+    }
+
+    pub fn until_up(command: &mut Command) -> Child {
+        let mut child =
+            command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        read_until(child.stdout.as_mut().unwrap(), "up\n");
+        child
+    }
+
+    /// Of the last run.
+    pub fn record(&self) -> Value {
+        self.cli("runs show last --json --state-dir state").ok().rows().remove(0)
+    }
+
+    /// Whether the last run still has a folder, a mount, a cgroup, a container or a volume.
+    pub fn has_leftovers(&self) -> bool {
+        let name = format!("egressd-{}", self.record()["id"].as_str().unwrap());
+        let in_engine = self.engine().is_some_and(|engine| {
+            ["ps --all --format {{.Names}}", "volume ls --quiet"]
+                .iter()
+                .any(|list| engine.cli(list).ok().out.contains(&name))
+        });
+        let cgroups = Ran::of(self.program("find").args(["/sys/fs/cgroup", "-type", "d", "-name", &name]));
+        in_engine || !cgroups.out.is_empty() || fs::read_dir(self.path("tmp")).unwrap().next().is_some()
+    }
+
+    pub fn await_no_leftovers(&self) {
+        eventually(|| !self.has_leftovers());
+    }
+}
+
+impl Deref for Rig {
+    type Target = Lab;
+
+    fn deref(&self) -> &Lab {
+        &self.lab
+    }
+}

@@ -1,0 +1,80 @@
+//! A run's streams, and its end.
+
+use std::fs::File;
+
+use rustix::process::Signal;
+use serde_json::json;
+
+use crate::lab::{self, Ran, Rig, Runtime, read_all};
+use crate::terminal::Tmux;
+
+pub fn streams_pass_whole_and_the_exit_code_is_the_commands(rig: &Rig) {
+    let text: String = (0..400_000).map(|number| format!("{number}\n")).collect();
+    let input = File::open(rig.write("input", &text)).unwrap();
+    let ran = Ran::of(rig.command("", "sleep 60 & cat; echo complaint >&2; exit 42").stdin(input));
+    assert!(ran.out == text && (ran.code, &*ran.err) == (42, "complaint\n"), "{} {}", ran.code, ran.err);
+
+    let record = rig.record();
+    let kept = record["stdout"].as_str().unwrap();
+    assert!(kept.starts_with("0\n1\n") && kept.ends_with("\n399999\n") && kept.len() < 66_000);
+    assert_eq!(
+        json!([record["outcome"], record["exit_code"], record["stderr"], record["truncated"]]),
+        json!(["exited", 42, "complaint\n", true])
+    );
+    assert_eq!(
+        record["image_digest"].as_str().is_some_and(|digest| digest.starts_with("sha256:")),
+        rig.engine().is_some()
+    );
+
+    assert_eq!(rig.run("", "kill -TERM $$").code, 143);
+    Ran::of(rig.launcher().args(["--state-dir", "state", "no-such-program"])).fails(125, "no-such-program");
+    assert!(rig.record()["outcome"] == "start_failed" && !rig.has_leftovers());
+
+    let mut endless = rig.start("", "while echo up; do :; done");
+    drop(endless.stdout.take());
+    assert_eq!(endless.wait().unwrap().code(), Some(128 + libc::SIGPIPE));
+}
+
+pub fn nothing_outlives_the_launcher(rig: &Rig) {
+    rig.write("work/kept", "kept");
+    let script = "trap '' INT TERM; sleep 60 & mkdir -p a/b /scratch/locked/in; chmod 0 /scratch/locked; echo up; sleep 60";
+    for (signal, code) in [(Signal::INT, Some(130)), (Signal::TERM, Some(143)), (Signal::KILL, None)] {
+        let mut child = rig.start(
+            "--workspace work --writable",
+            &format!("(while :; do echo >>beat; sleep 0.02; done) & {script}"),
+        );
+        assert!(rig.record()["outcome"].is_null() && rig.has_leftovers());
+        lab::signal(&child, signal);
+        assert_eq!(child.wait().unwrap().code(), code);
+        assert_eq!(read_all(child.stdout.as_mut().unwrap()).0, "");
+        if signal == Signal::KILL {
+            rig.await_no_leftovers();
+        }
+        let beats = rig.read("work/beat");
+        assert!(!rig.has_leftovers() && rig.record()["outcome"] == "stopped");
+        std::thread::sleep(std::time::Duration::from_millis(100));
+        assert_eq!([rig.read("work/beat"), rig.read("work/kept")], [beats, "kept".into()]);
+    }
+}
+
+pub fn a_terminal_follows_keys_and_size(rig: &Rig) {
+    let tmux = Tmux::start(rig, &rig.command("--interactive", "PS1='inside> ' exec sh -i"));
+    tmux.await_text("inside>");
+    tmux.type_line("stty size; echo $TERM; echo $((6 * 7)) >$(tty)");
+    tmux.await_text(&format!("24 80\n{}\n42", Tmux::TERM));
+    tmux.resize(100, 30);
+    tmux.type_line("until stty size | grep 100; do sleep 0.1; done");
+    tmux.await_text("30 100");
+    // The terminal of Debian 12's gVisor turns no key into a signal.
+    if rig.runtime != Runtime::Gvisor {
+        tmux.type_line("sh -c 'echo sleep$((1 + 1)); exec sleep 60'");
+        tmux.await_text("sleep2");
+        tmux.press("C-c");
+        tmux.type_line("echo interrupted $?");
+        tmux.await_text("interrupted 130");
+    }
+    tmux.type_line("exit 7");
+    tmux.await_text("exit 7, terminal restored, typed []");
+    let record = rig.record();
+    assert_eq!(json!([record["stdout"], record["limits"]["pids"]["value"]]), json!(["", 4096]));
+}

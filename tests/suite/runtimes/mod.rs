@@ -1,0 +1,49 @@
+//! What every runtime must do, tried on each of them.
+
+mod confinement;
+mod files;
+mod lifetime;
+mod limits;
+mod network;
+
+macro_rules! on_every_runtime {
+    ($($topic:ident::$test:ident,)*) => {
+        on_every_runtime!(bwrap, Bwrap, $($topic::$test)*);
+        on_every_runtime!(unprivileged, Unprivileged, $($topic::$test)*);
+        on_every_runtime!(docker, Docker, $($topic::$test)*);
+        on_every_runtime!(podman, Podman, $($topic::$test)*);
+        on_every_runtime!(gvisor, Gvisor, $($topic::$test)*);
+    };
+    ($name:ident, $runtime:ident, $($topic:ident::$test:ident)*) => {
+        mod $name {
+            $(#[test]
+            fn $test() {
+                super::$topic::$test(&crate::lab::Rig::new(crate::lab::Runtime::$runtime));
+            })*
+        }
+    };
+}
+
+on_every_runtime! {
+    confinement::the_command_is_unprivileged_on_a_read_only_system_with_nothing_of_the_caller,
+    confinement::dangerous_calls_are_refused_and_the_first_process_is_out_of_reach,
+    files::inputs_go_in_and_only_regular_files_come_out,
+    files::a_workspace_is_read_only_and_shows_no_secret_or_socket,
+    files::a_writable_workspace_keeps_git_and_policy_safe_and_its_changes_are_logged,
+    files::a_mount_keeps_its_path_and_its_programs,
+    lifetime::streams_pass_whole_and_the_exit_code_is_the_commands,
+    lifetime::nothing_outlives_the_launcher,
+    lifetime::a_terminal_follows_keys_and_size,
+    limits::an_endless_loop_gets_its_share_of_cpu_until_time_is_up,
+    limits::a_memory_hog_is_killed,
+    limits::a_fork_bomb_is_killed,
+    limits::a_disk_filler_is_killed,
+    network::the_gateway_is_the_only_network,
+    network::a_client_that_ignores_the_proxy_meets_the_same_rules,
+    network::dialling_past_the_gateway_fails_and_is_logged,
+    network::bodies_pass_whole_or_end_in_an_error,
+    network::without_its_gateway_a_run_has_no_network,
+}
+
+/// Prints the command if it succeeds.
+const FAILS: &str = "fails() { if (\"$@\") >/dev/null 2>&1; then echo \"$* worked\"; fi; }";

@@ -1,0 +1,138 @@
+//! Runs on a real terminal, which tmux provides.
+
+use std::process::Command;
+
+use serde_json::json;
+
+use crate::lab::{Ran, Rig, Runtime, eventually};
+
+pub struct Tmux<'a>(&'a Rig);
+
+impl<'a> Tmux<'a> {
+    pub const TERM: &'static str = "xterm-256color";
+
+    /// Afterwards the screen says how the command exited, and what a shell would have found typed.
+    pub fn start(rig: &'a Rig, command: &Command) -> Self {
+        let session = r#"before=$(stty -g); "$@"; code=$?; [ "$(stty -g)" = "$before" ] && state=restored
+            stty -icanon min 0 time 3; echo "exit $code, terminal $state, typed [$(cat -v)]"; sleep 60"#;
+        let tmux = Self(rig);
+        let mut start =
+            tmux.command(&["new-session", "-d", "-x80", "-y24", "sh", "-c", session, "sh", "env"]);
+        start.arg(format!("TERM={}", Self::TERM));
+        start.args(
+            command
+                .get_envs()
+                .map(|(name, value)| format!("{}={}", name.display(), value.unwrap().display())),
+        );
+        if rig.runtime == Runtime::Unprivileged {
+            start.args([
+                "setpriv",
+                "--clear-groups",
+                &format!("--reuid={0}", Rig::SOME_USER),
+                &format!("--regid={0}", Rig::SOME_USER),
+            ]);
+        }
+        Ran::of(start.arg(command.get_program()).args(command.get_args())).ok();
+        tmux
+    }
+
+    pub fn type_line(&self, line: &str) {
+        Ran::of(&mut self.command(&["send-keys", "-l", line])).ok();
+        self.press("Enter");
+    }
+
+    pub fn press(&self, key: &str) {
+        Ran::of(&mut self.command(&["send-keys", key])).ok();
+    }
+
+    pub fn resize(&self, columns: u16, rows: u16) {
+        Ran::of(&mut self.command(&["resize-window", &format!("-x{columns}"), &format!("-y{rows}")])).ok();
+    }
+
+    #[track_caller]
+    pub fn await_text(&self, text: &str) {
+        let screen = || Ran::of(&mut self.command(&["capture-pane", "-pJ"])).ok().out;
+        let found =
+            std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| eventually(|| screen().contains(text))));
+        assert!(found.is_ok(), "no {text:?} in:\n{}", screen());
+    }
+
+    fn command(&self, words: &[&str]) -> Command {
+        let mut command = self.0.program("tmux");
+        command.args(["-f", "/dev/null", "-S", "tmux.sock"]).args(words);
+        command
+    }
+}
+
+impl Drop for Tmux<'_> {
+    fn drop(&mut self) {
+        let _ = self.command(&["kill-server"]).output();
+    }
+}
+
+#[test]
+fn an_editor_works_and_a_job_can_be_suspended() {
+    let rig = Rig::new(Runtime::Bwrap);
+    rig.write("work/notes", "first line\n");
+    let tmux =
+        Tmux::start(&rig, &rig.command("-i --workspace work --writable", "PS1='inside> ' exec bash --norc"));
+    tmux.await_text("inside>");
+    tmux.type_line("busybox vi notes");
+    tmux.await_text("first line");
+    tmux.press("C-z");
+    tmux.await_text("Stopped");
+    tmux.type_line("clear; fg");
+    tmux.await_text("first line");
+    ["o", "typed", "Escape"].iter().for_each(|key| tmux.press(key));
+    tmux.await_text("- notes [Modified]");
+    tmux.type_line(":wq");
+    tmux.await_text("inside>");
+    tmux.press("C-d");
+    tmux.await_text("exit 0, terminal restored");
+    assert_eq!(rig.read("work/notes"), "first line\ntyped\n");
+    rig.event(json!({"event": "file", "change": "modified", "path": "/workspace/notes"}));
+}
+
+#[test]
+fn a_command_cannot_type_into_the_callers_terminal() {
+    let inject = format!(
+        "perl -e 'for $end (STDIN, STDOUT, STDERR) {{ $key = q(x); ioctl $end, {}, $key }}'",
+        libc::TIOCSTI
+    );
+    // The terminal answers these as if from the keyboard.
+    let script = format!("{inject}; printf 'asked\\033[6n\\033[c\\n'");
+    for flags in ["", "--interactive"] {
+        let rig = Rig::new(Runtime::Bwrap);
+        let tmux = Tmux::start(&rig, &rig.command(flags, &script));
+        tmux.await_text("asked");
+        tmux.await_text("exit 0, terminal restored, typed []");
+    }
+}
+
+#[test]
+fn a_session_survives_its_memory_hog_and_its_fork_bomb() {
+    for runtime in [Runtime::Bwrap, Runtime::Unprivileged] {
+        let rig = Rig::new(runtime);
+        let tmux =
+            Tmux::start(&rig, &rig.command("-i --memory 64MiB --pids 20", "PS1='inside> ' exec sh -i"));
+        tmux.await_text("inside>");
+        tmux.type_line("perl -e 'push @all, q(x) x 2**20 for 1..500; sleep 20'; echo hog $?");
+        tmux.await_text("hog 137");
+        tmux.type_line(
+            "perl -e 'for (1..200) { $pid = fork // exit 9; $pid or sleep 9, exit }'; echo bomb $?",
+        );
+        tmux.await_text("bomb 9");
+        tmux.type_line("exit 0");
+        tmux.await_text("exit 0, terminal restored");
+    }
+}
+
+#[test]
+fn closing_the_terminal_ends_the_run() {
+    let rig = Rig::new(Runtime::Bwrap);
+    let tmux = Tmux::start(&rig, &rig.command("-i", "echo up; sleep 60"));
+    tmux.await_text("up");
+    drop(tmux);
+    assert_eq!(rig.event(json!({"event": "run_end"}))["exit_code"], 128 + libc::SIGHUP);
+    rig.await_no_leftovers();
+}

@@ -11,6 +11,7 @@ use super::{Outcome, SharedFlags, summary};
 use crate::audit::{Actor, Id};
 use crate::config::{parse_duration, parse_size};
 use crate::launcher::{self, COULD_NOT_START, Request};
+use crate::os;
 use crate::sandbox::{Limits, Runtime};
 
 const MIN_MEMORY: u64 = 16 << 20;
@@ -142,7 +143,7 @@ pub fn main(args: Args) -> Outcome {
         network,
     })?;
     summary::lines(&finished).into_iter().for_each(say);
-    Ok(finished.record.exit_code.unwrap_or(COULD_NOT_START).into())
+    os::exit_at_once(finished.record.exit_code.unwrap_or(COULD_NOT_START))
 }
 
 impl LimitFlags {

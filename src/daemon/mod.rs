@@ -114,8 +114,15 @@ impl Gateway {
         let ca = tls::Settings::or_generated(settings.tls.as_ref(), &settings.state_dir)?;
         let leaves = Leaves::new(Authority::load(&ca)?);
         let trust = Trust::load(&settings.upstream.ca_files)?;
-        let bundle = trust.bundle_with(&ca.certificate_pem()?);
+        let ca_pem = ca.certificate_pem()?;
         let upstream = Arc::new(Upstream::new(&settings.upstream, &trust));
+        // With no listeners of its own, it serves one run, which may well be over in a moment.
+        let bundle = if own_listeners.is_empty() {
+            trust.quick_bundle_with(&ca_pem)
+        } else {
+            upstream.warm_up();
+            trust.bundle_with(&ca_pem)
+        };
         let tallies = Arc::new(Tallies::default());
         let observed = tallies.clone();
         let observer = Box::new(move |event: &Event| {

@@ -1,5 +1,6 @@
 //! The launcher's line to its gateway: a running `serve`, or one in this process.
 
+use std::fs::File;
 use std::os::fd::OwnedFd;
 use std::path::Path;
 use std::time::Duration;
@@ -53,7 +54,7 @@ impl Link {
         // A gateway that refuses hangs up early, and its answer says why.
         let _ = channel.send(&attach::VERSION).and_then(|()| channel.send(&join));
         let mut replies = channel.inbox()?;
-        let Reply::Welcome(mut place) = answer(&mut replies).await? else {
+        let (Reply::Welcome(mut place), _) = answer(&mut replies).await? else {
             return Err("the gateway's answer made no sense".into());
         };
         place.secrets.extend(socket.into_iter().chain([&*settings.state_dir]).map(os::absolute));
@@ -61,9 +62,11 @@ impl Link {
     }
 
     /// The roots that the command is to trust, and for how many days records are kept.
-    pub async fn ready(&mut self) -> Result<(String, u64), Failure> {
+    pub async fn ready(&mut self) -> Result<(File, u64), Failure> {
         match answer(&mut self.replies).await? {
-            Reply::Ready { bundle, keep_days } => Ok((bundle, keep_days)),
+            (Reply::Ready { keep_days }, mut files) if files.len() == 1 => {
+                Ok((files.remove(0).into(), keep_days))
+            }
             _ => Err("the gateway's answer made no sense".into()),
         }
     }
@@ -81,7 +84,7 @@ impl Link {
     pub async fn settle(&mut self) -> Option<Tally> {
         self.channel.send(&Request::Settle).ok()?;
         loop {
-            if let Reply::Settled(tally) = answer(&mut self.replies).await.ok()? {
+            if let (Reply::Settled(tally), _) = answer(&mut self.replies).await.ok()? {
                 return Some(tally);
             }
         }
@@ -109,10 +112,10 @@ impl Link {
     }
 }
 
-async fn answer(replies: &mut mpsc::Receiver<Parcel<Reply>>) -> Result<Reply, Failure> {
+async fn answer(replies: &mut mpsc::Receiver<Parcel<Reply>>) -> Result<Parcel<Reply>, Failure> {
     match timeout(PATIENCE, replies.recv()).await {
         Ok(Some((Reply::Refused(why), _))) => Err(why.into()),
-        Ok(Some((reply, _))) => Ok(reply),
+        Ok(Some(parcel)) => Ok(parcel),
         Ok(None) => Err("the gateway hung up".into()),
         Err(_) => Err("the gateway did not answer in 30 seconds".into()),
     }

@@ -64,12 +64,17 @@ pub fn run(request: &Request) -> Result<Finished, Failure> {
         let (changes, warnings) = Default::default();
         let mut run = Run { request, gateway, signals, store, running, record, changes, warnings };
 
-        let (end, remains) = run
-            .see_through()
-            .await
-            .unwrap_or_else(|fault| (End::NotStarted(fault.to_string()), Remains::default()));
+        let (ended, folder) = match Folder::create(&run.record.id) {
+            Ok(mut folder) => (run.see_through(&mut folder).await, Some(folder)),
+            Err(fault) => (Err(fault.into()), None),
+        };
+        let sweeping = tokio::task::spawn_blocking(|| drop(folder));
+        let (end, remains) =
+            ended.unwrap_or_else(|fault| (End::NotStarted(fault.to_string()), Remains::default()));
         verdict::enter(&mut run.record, end, remains);
-        Ok(run.finish(copy).await)
+        let (finished, _running) = run.finish(copy).await;
+        sweeping.await?;
+        Ok(finished)
     })
 }
 
@@ -86,26 +91,25 @@ struct Run<'a> {
 
 impl Run<'_> {
     /// Fails only before the command has begun.
-    async fn see_through(&mut self) -> Result<(End, Remains), Failure> {
-        let mut folder = Folder::create(&self.record.id)?;
-        let plan = self.plan(&folder)?;
+    async fn see_through(&mut self, folder: &mut Folder) -> Result<(End, Remains), Failure> {
+        let plan = self.plan(folder)?;
         let mut sandbox = tokio::select! {
-            sandbox = Sandbox::launch(&plan, &mut folder) => sandbox?,
+            sandbox = Sandbox::launch(&plan, folder) => sandbox?,
             number = self.signals.next() => return Ok((End::Signal(number), Remains::default())),
         };
-        let script = self.describe(&plan, &folder, &sandbox);
+        let script = self.describe(&plan, folder, &sandbox);
         let workspace = plan.shares.iter().find(|share| share.target == *WORKSPACE && share.writable);
         let before = workspace.map(|share| Snapshot::take(&share.source));
-        let out = match self.begin(&plan, &folder, &mut sandbox).await {
+        let out = match self.begin(&plan, folder, &mut sandbox).await {
             Ok(out) => out,
             Err(fault) => {
-                return sandbox.end(&mut folder, false).await.map_err(Failure::from).and(Err(fault));
+                return sandbox.end(folder, false).await.map_err(Failure::from).and(Err(fault));
             }
         };
 
         let (mut streams, mut raw) = (Streams::default(), plan.terminal.and_then(|_| terminal::Raw::enter()));
         let end = self.attend(&mut sandbox, &mut streams).await;
-        let remains = sandbox.end(&mut folder, matches!(end, End::Reported(_))).await;
+        let remains = sandbox.end(folder, matches!(end, End::Reported(_))).await;
         let _ = tokio::time::timeout(LAST_OUTPUT, streams.drained()).await;
         raw.iter_mut()
             .for_each(|raw| raw.has_exited = matches!(end, End::Reported(Ending { breach: None, .. })));
@@ -117,7 +121,7 @@ impl Run<'_> {
             Some(out) if matches!(end, End::NotStarted(_) | End::Died { has_started: false }) => {
                 out.abandon()
             }
-            Some(out) => self.carry_out(&out, &plan, &folder),
+            Some(out) => self.carry_out(&out, &plan, folder),
             None => {}
         }
         Ok((end, remains.inspect_err(|fault| self.warnings.push(fault.to_string())).unwrap_or_default()))
@@ -168,7 +172,7 @@ impl Run<'_> {
         let (bundle, keep_days) = self.gateway.ready().await?;
         self.running.update(&self.record)?;
         let out = self.request.out.as_deref().map(Out::open).transpose()?;
-        sandbox.begin(plan, folder, &bundle).await?;
+        sandbox.begin(plan, folder, bundle).await?;
         self.store.keep_only(keep_days);
         Ok(out)
     }
@@ -220,7 +224,7 @@ impl Run<'_> {
             .extend(carried.first_fault.map(|fault| format!("--out left {count} behind, such as {fault}")));
     }
 
-    async fn finish(self, copy: Option<File>) -> Finished {
+    async fn finish(self, copy: Option<File>) -> (Finished, Running) {
         let Self { mut gateway, mut record, running, changes, mut warnings, .. } = self;
         let tally = gateway.settle().await.unwrap_or_else(|| {
             let has_run = record.outcome != Some(Outcome::StartFailed);
@@ -245,6 +249,6 @@ impl Run<'_> {
         if let Err(fault) = gateway.end(&changes.events(), end, record.detail.clone()).await {
             warnings.push(fault.to_string());
         }
-        Finished { record, tally, warnings }
+        (Finished { record, tally, warnings }, running)
     }
 }

@@ -62,6 +62,12 @@ pub fn into_async(descriptor: OwnedFd) -> io::Result<AsyncFd<OwnedFd>> {
     Ok(unsafe { AsyncFd::register(descriptor) }?)
 }
 
+/// Spares the millisecond in which the allocator would give back memory that the kernel is about to take anyway.
+pub fn exit_at_once(code: u8) -> ! {
+    // SAFETY: it only ends the process.
+    unsafe { libc::_exit(code.into()) }
+}
+
 pub fn ignore_signal(signal: i32) {
     // SAFETY: no handler is installed, so no code runs on the signal.
     unsafe { libc::signal(signal, libc::SIG_IGN) };

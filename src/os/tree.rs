@@ -86,7 +86,16 @@ fn descend(
     let open = || open_folder(parent, name).and_then(|folder| open_folder(folder, ".".as_ref()));
     let opened = match open() {
         Err(Errno::ACCESS) if locked == Locked::Open => {
-            fs::chmodat(parent, name, Mode::RWXU, AtFlags::empty()).and_then(|()| open())
+            let unlock = || fs::chmodat(parent, name, Mode::RWXU, AtFlags::empty());
+            // The parent may have been locked since it was opened.
+            let again = |error| {
+                if error == Errno::ACCESS && *path != *"" {
+                    fs::fchmod(parent, Mode::RWXU)
+                } else {
+                    Err(error)
+                }
+            };
+            unlock().or_else(|error| again(error).and_then(|()| unlock())).and_then(|()| open())
         }
         opened => opened,
     };

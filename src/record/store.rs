@@ -1,4 +1,4 @@
-//! The records' files: `runs/DAY/TIME-ID.json` in the state folder, and `.running` until the run has ended.
+//! The records' files: `runs/DAY/TIME-ID.json` in the state folder, and `.running` until nothing of the run is left.
 
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -75,7 +75,7 @@ impl Store {
             paths.retain(|path| {
                 is_running(path) || path.extension().is_some_and(|extension| extension == ENDED)
             });
-            // For an instant, a run has both.
+            // While it is ending, a run has both.
             paths.dedup_by(|running, ended| running.file_stem() == ended.file_stem());
             paths.into_iter().rev()
         }))
@@ -114,35 +114,27 @@ impl Store {
 
     /// None for a run that is only just beginning.
     pub fn read(path: &Path) -> Result<Option<Stored>, FileError> {
-        let invalid = |error| FileError::invalid(path, format!("it is no run record: {error}"));
-        if is_running(path) {
-            let launcher = File::open(path)
-                .ok()
-                .and_then(|file| fcntl_getlk(file, &Flock::from(FlockType::ReadLock)).ok()?);
-            // If it is gone by now, the run has ended.
-            if let Ok(lines) = fs::read_to_string(path)
-                && !path.with_extension(ENDED).exists()
-            {
-                let Some(mut record) =
-                    lines.lines().rev().find_map(|line| serde_json::from_str::<Record>(line).ok())
-                else {
-                    return Ok(None);
-                };
-                if launcher.is_none() {
+        let (running, ended) = (path.with_extension(RUNNING), path.with_extension(ENDED));
+        // In this order, a run that ends meanwhile is never taken for a killed one.
+        let lock = File::open(&running)
+            .ok()
+            .and_then(|file| fcntl_getlk(file, &Flock::from(FlockType::ReadLock)).ok()?);
+        let (lines, launcher) = (fs::read_to_string(&running), lock.and_then(|lock| lock.pid));
+        if let (Ok(lines), false) = (lines, ended.exists()) {
+            let latest = lines.lines().rev().find_map(|line| serde_json::from_str::<Record>(line).ok());
+            return Ok(latest.map(|mut record| {
+                if lock.is_none() {
                     (record.outcome, record.stopped_by) = (Some(Outcome::Stopped), Some(Stopper::Fault));
                     record.detail = Some("its launcher was killed".into());
                 }
-                return Ok(Some(Stored {
-                    record,
-                    sha256: None,
-                    launcher: launcher.and_then(|lock| lock.pid),
-                }));
-            }
+                Stored { record, sha256: None, launcher }
+            }));
         }
-        let path = path.with_extension(ENDED);
-        let json = fs::read(&path).at("read", &path)?;
-        let record = serde_json::from_str(&os::read_text(&path)?).map_err(invalid)?;
-        Ok(Some(Stored { record, sha256: Some(os::sha256(&json)), launcher: None }))
+        let sha256 = Some(os::sha256(&fs::read(&ended).at("read", &ended)?));
+        let record = serde_json::from_str(&os::read_text(&ended)?);
+        let record =
+            record.map_err(|error| FileError::invalid(&ended, format!("it is no run record: {error}")))?;
+        Ok(Some(Stored { record, sha256, launcher }))
     }
 }
 
@@ -160,8 +152,15 @@ impl Running {
             .and_then(|mut file| file.write_all(&json))
             .and_then(|()| fs::rename(&draft, &path))
             .at("write", &path)?;
-        fs::remove_file(&self.path).at("remove", &self.path)?;
         Ok(os::sha256(&json))
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        if self.path.with_extension(ENDED).exists() {
+            let _ = fs::remove_file(&self.path);
+        }
     }
 }
 

@@ -3,19 +3,16 @@
 use std::fs::{self, File, Permissions};
 use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt, chown};
-use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
-use std::time::{Duration, Instant};
 
 use rustix::process::geteuid;
 
+use super::Share;
+use super::janitor::Janitor;
 use super::sweep::{self, Leftovers};
-use super::{Role, Share};
 use crate::os::{self, At, FileError};
 
 pub(super) const NOBODY: u32 = 65534;
-const JANITOR_PATIENCE: Duration = Duration::from_millis(100);
 
 /// It is removed when this is dropped. If the launcher is killed, a janitor process removes it.
 pub struct Folder {
@@ -25,7 +22,7 @@ pub struct Folder {
     leftovers: Leftovers,
     staged: usize,
     lock: File,
-    janitor: Option<Child>,
+    janitor: Option<Janitor>,
 }
 
 impl Folder {
@@ -41,15 +38,10 @@ impl Folder {
             Self { path, stand_in, leftovers: Leftovers::default(), staged: 0, lock, janitor: None };
         folder.leave(|_| {})?;
 
-        let mut janitor = Role::Janitor.command(&folder.path);
-        janitor.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
-        // In a group of its own, so that what kills the launcher's spares it.
-        folder.janitor = Some(janitor.process_group(0).spawn().at("start a janitor for", &folder.path)?);
-
-        for name in ["inputs", "own", "mounts", "empty"] {
+        folder.janitor = Some(Janitor::hire(&folder.path).at("start a janitor for", &folder.path)?);
+        for name in ["inputs", "own"] {
             folder.make_dir(name)?;
         }
-        folder.write("empty-file", "")?;
         folder.make_writable_dir("scratch")?;
         Ok(folder)
     }
@@ -87,7 +79,7 @@ impl Folder {
 
     pub(super) fn make_dir(&self, name: &str) -> Result<PathBuf, FileError> {
         let path = self.path.join(name);
-        fs::create_dir(&path).and_then(|()| set_mode(&path, 0o755)).at("create", &path).map(|()| path)
+        fs::create_dir_all(&path).and_then(|()| set_mode(&path, 0o755)).at("create", &path).map(|()| path)
     }
 
     pub(super) fn write(&self, name: &str, content: &str) -> Result<PathBuf, FileError> {
@@ -107,6 +99,7 @@ impl Folder {
         self.staged += 1;
         let place = self.path.join("mounts").join(self.staged.to_string());
         // With no rights, so that an engine which cannot see the mount does not show an empty folder instead.
+        let _ = self.make_dir("mounts");
         let made = if share.source.is_dir() { fs::create_dir(&place) } else { fs::write(&place, "") };
         let mounted = made
             .and_then(|()| set_mode(&place, 0))
@@ -128,25 +121,12 @@ impl Folder {
 
 impl Drop for Folder {
     fn drop(&mut self) {
-        if let Err(error) = sweep::remove_local(&self.path, &self.leftovers) {
-            tracing::warn!("{error}; a later run will try again");
-        }
+        let swept = sweep::remove_local(&self.path, &self.leftovers);
+        let is_swept = swept.inspect_err(|error| tracing::warn!("{error}")).is_ok();
         let _ = self.lock.unlock();
-        // It may be busy with what other runs left, which this one need not wait for.
-        let (began, has_work_here) = (Instant::now(), self.leftovers.container.is_some());
-        while self.janitor.as_mut().is_some_and(|janitor| matches!(janitor.try_wait(), Ok(None)))
-            && (has_work_here || began.elapsed() < JANITOR_PATIENCE)
-        {
-            std::thread::sleep(began.elapsed().clamp(Duration::from_micros(100), Duration::from_millis(10)));
+        if let Some(janitor) = self.janitor.take() {
+            janitor.finish(is_swept && self.leftovers.container.is_none());
         }
-    }
-}
-
-impl Role {
-    pub(super) fn command(self, argument: impl AsRef<std::ffi::OsStr>) -> Command {
-        let mut command = Command::new("/proc/self/exe");
-        command.arg0("egressd").args(self.words()).arg(argument);
-        command
     }
 }
 

@@ -10,6 +10,7 @@ mod environment;
 mod etc;
 mod folder;
 mod init;
+mod janitor;
 mod plan;
 mod protocol;
 mod relay;
@@ -18,6 +19,7 @@ mod shares;
 mod sweep;
 
 use std::ffi::OsString;
+use std::fs::File;
 use std::io;
 use std::num::NonZero;
 use std::path::{Path, PathBuf};
@@ -102,9 +104,9 @@ impl Sandbox {
     }
 
     /// `bundle` has the roots that the command is to trust, in PEM.
-    pub async fn begin(&mut self, plan: &Plan, folder: &Folder, bundle: &str) -> Result<(), Error> {
+    pub async fn begin(&mut self, plan: &Plan, folder: &Folder, bundle: File) -> Result<(), Error> {
         let remote_ca = self.0.remote_gateway.as_ref().map_or("", |(_, ca)| ca);
-        etc::write_bundle(folder, &format!("{remote_ca}{bundle}"))?;
+        etc::fill_bundle(folder, remote_ca, bundle)?;
         self.0.instance.deliver_bundle(folder).await?;
 
         let Launched { held, has_own_user, guards, image, remote_gateway, .. } = &self.0;
@@ -155,8 +157,8 @@ impl Role {
         let text = argument.to_string_lossy();
         match self {
             Self::Enter => bubblewrap::enter(text.parse().map_err(io::Error::other)?),
-            Self::Init => init::init(&text).map(|never| match never {}),
-            Self::Janitor => sweep::janitor(argument),
+            Self::Init => init::init(&text),
+            Self::Janitor => janitor::work(argument),
         }
     }
 

@@ -66,7 +66,7 @@ pub fn mounts(plan: &Plan, folder: &mut Folder) -> Result<Mounts, Error> {
                 mounts.guards.push(target.clone());
             }
             mounts.list.push(match cover {
-                Cover::Mask => mask(folder, &on_host, target),
+                Cover::Mask => mask(folder, &on_host, target)?,
                 _ => Share { source: staged.join(path), target, writable: cover == Cover::Pin },
             });
         }
@@ -74,12 +74,9 @@ pub fn mounts(plan: &Plan, folder: &mut Folder) -> Result<Mounts, Error> {
     Ok(mounts)
 }
 
-pub fn mask(folder: &Folder, on_host: &Path, target: PathBuf) -> Share {
-    Share {
-        source: folder.path().join(if on_host.is_dir() { "empty" } else { "empty-file" }),
-        target,
-        writable: false,
-    }
+pub fn mask(folder: &Folder, on_host: &Path, target: PathBuf) -> Result<Share, Error> {
+    let source = if on_host.is_dir() { folder.make_dir("empty") } else { folder.write("empty-file", "") }?;
+    Ok(Share { source, target, writable: false })
 }
 
 fn check(Share { source, target, writable }: &Share, plan: &Plan) -> Result<(), Error> {

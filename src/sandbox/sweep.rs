@@ -1,6 +1,6 @@
 //! Removes what a run leaves on the host. The launcher does it, or else its janitor, or else a later run's.
 
-use std::fs::{self, File};
+use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -12,7 +12,7 @@ use super::engine;
 use super::folder::append;
 use crate::os::{self, At, FileError};
 
-const LIST: &str = "leftovers.jsonl";
+pub const LIST: &str = "leftovers.jsonl";
 /// For a sandbox's processes to die, and for an engine to finish making a container that is no longer wanted.
 const PATIENCE: Duration = Duration::from_secs(5);
 /// For an engine that has gone away to come back.
@@ -33,20 +33,6 @@ impl Leftovers {
             .and_then(|line| append(&path, &(line + "\n")))
             .at("write", &path)
     }
-}
-
-/// Waits for the launcher to let go of the folder, which it does even when it is killed.
-pub fn janitor(folder: &Path) -> io::Result<()> {
-    for other in folder.parent().map(fs::read_dir).into_iter().flatten().flatten().flatten() {
-        if let Ok(lock) = File::open(other.path())
-            && lock.try_lock().is_ok()
-        {
-            let _ = remove_all(&other.path());
-        }
-    }
-    let lock = File::open(folder)?;
-    lock.lock()?;
-    remove_all(folder)
 }
 
 /// All but a container. While there is one the list stays, for whoever comes next.
@@ -70,8 +56,8 @@ pub fn remove_local(folder: &Path, leftovers: &Leftovers) -> Result<(), FileErro
     Ok(())
 }
 
-fn remove_all(folder: &Path) -> io::Result<()> {
-    // The list is written once the folder is locked, so one without it may be just beginning.
+/// Call it while holding the folder's lock.
+pub fn remove_all(folder: &Path) -> io::Result<()> {
     let list = fs::read_to_string(folder.join(LIST))?;
     let mut leftovers: Leftovers =
         list.lines().rev().find_map(|line| serde_json::from_str(line).ok()).unwrap_or_default();

@@ -9,32 +9,42 @@ use rustls::{ClientConfig, RootCertStore};
 use super::with_defaults;
 use crate::os::{self, FileError};
 
+const PEM_BEGIN: &str = "-----BEGIN CERTIFICATE-----";
+const PEM_END: &str = "-----END CERTIFICATE-----";
+
+/// The system's roots, and more. Reading the system's takes longer than many runs, so it waits until they are needed.
+#[derive(Clone)]
 pub struct Trust {
-    roots: Vec<CertificateDer<'static>>,
+    extra: Vec<CertificateDer<'static>>,
 }
 
 impl Trust {
-    /// The system's roots, and those in the `extra` files.
     pub fn load(extra: &[PathBuf]) -> Result<Self, FileError> {
-        let mut roots = rustls_native_certs::load_native_certs().certs;
-        for path in extra {
-            roots.extend(read_certificates(path)?);
-        }
-        if roots.is_empty() {
-            tracing::warn!("no root certificates were found; install ca-certificates, or pass --upstream-ca");
-        }
-        Ok(Self { roots })
+        let files: Result<Vec<_>, _> = extra.iter().map(|path| read_certificates(path)).collect();
+        Ok(Self { extra: files?.concat() })
     }
 
     pub fn client_config(&self) -> ClientConfig {
         let mut store = RootCertStore::empty();
-        store.add_parsable_certificates(self.roots.iter().cloned());
+        store.add_parsable_certificates(system_roots().into_iter().chain(self.extra.iter().cloned()));
+        if store.is_empty() {
+            tracing::warn!("no root certificates were found; install ca-certificates, or pass --upstream-ca");
+        }
         with_defaults(ClientConfig::builder_with_provider).with_root_certificates(store).with_no_client_auth()
     }
 
     /// What a client should trust: our CA for inspected hosts, and these roots for tunnelled ones.
     pub fn bundle_with(&self, ca_pem: &str) -> String {
-        ca_pem.to_owned() + &to_pem(&self.roots)
+        [ca_pem, &to_pem(&system_roots()), &to_pem(&self.extra)].concat()
+    }
+
+    /// The same, but of the system's roots only those that its own clients find in its bundle, if it has one.
+    pub fn quick_bundle_with(&self, ca_pem: &str) -> String {
+        let Some(system) = system_bundle() else { return self.bundle_with(ca_pem) };
+        // Only its certificates, since a PEM file can hold a key too.
+        let blocks = system.split_inclusive(PEM_END).filter(|block| block.ends_with(PEM_END));
+        let blocks = blocks.filter_map(|block| Some([&block[block.find(PEM_BEGIN)?..], "\n"])).flatten();
+        [ca_pem].into_iter().chain(blocks).chain([&*to_pem(&self.extra)]).collect::<Vec<_>>().concat()
     }
 }
 
@@ -56,4 +66,16 @@ pub fn to_pem(certificates: &[CertificateDer]) -> String {
         .iter()
         .map(|der| pem::encode_config(&pem::Pem::new("CERTIFICATE", &der[..]), config))
         .collect()
+}
+
+fn system_roots() -> Vec<CertificateDer<'static>> {
+    rustls_native_certs::load_native_certs().certs
+}
+
+fn system_bundle() -> Option<String> {
+    let file = openssl_probe::probe().cert_file?;
+    if std::env::var_os("SSL_CERT_DIR").is_some_and(|folders| file.parent() != Some(folders.as_ref())) {
+        return None;
+    }
+    os::read_text(&file).ok()
 }

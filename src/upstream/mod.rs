@@ -52,6 +52,11 @@ impl Upstream {
         }
     }
 
+    /// For a gateway that will run for long, and might have no descriptor to spare when it first needs its roots.
+    pub fn warm_up(&self) {
+        self.connector.warm_up();
+    }
+
     /// The addresses of the permit's host that pass the address guard.
     pub async fn resolve(&self, permit: &Permit) -> Result<Resolved, Refusal> {
         self.resolver.resolve(permit).await

@@ -1,7 +1,7 @@
 //! One HTTP connection to an origin, in whichever version the origin prefers.
 
 use std::net::IpAddr;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use http::header::{CONNECTION, COOKIE, HOST, TE, TRANSFER_ENCODING};
@@ -27,6 +27,11 @@ const STREAM_WINDOW: u32 = 1 << 20;
 const CONNECTION_WINDOW: u32 = 16 << 20;
 
 pub struct Connector {
+    trust: Trust,
+    offers: OnceLock<Offers>,
+}
+
+struct Offers {
     any_version: TlsConnector,
     /// A WebSocket handshake is an HTTP/1.1 upgrade.
     http1_only: TlsConnector,
@@ -47,13 +52,24 @@ pub type Unsent = TrySendError<Request<Metered>>;
 
 impl Connector {
     pub fn new(trust: &Trust) -> Self {
-        let config = trust.client_config();
-        let offering = |protocols: &[&[u8]]| {
-            let mut config = config.clone();
-            config.alpn_protocols = protocols.iter().map(|protocol| protocol.to_vec()).collect();
-            TlsConnector::from(Arc::new(config))
-        };
-        Self { any_version: offering(&[ALPN_HTTP2, ALPN_HTTP1]), http1_only: offering(&[ALPN_HTTP1]) }
+        Self { trust: trust.clone(), offers: OnceLock::new() }
+    }
+
+    /// Does now what the first handshake would have to.
+    pub fn warm_up(&self) {
+        self.offers();
+    }
+
+    fn offers(&self) -> &Offers {
+        self.offers.get_or_init(|| {
+            let config = self.trust.client_config();
+            let offering = |protocols: &[&[u8]]| {
+                let mut config = config.clone();
+                config.alpn_protocols = protocols.iter().map(|protocol| protocol.to_vec()).collect();
+                TlsConnector::from(Arc::new(config))
+            };
+            Offers { any_version: offering(&[ALPN_HTTP2, ALPN_HTTP1]), http1_only: offering(&[ALPN_HTTP1]) }
+        })
     }
 
     pub async fn handshake(&self, asked: &policy::Request, stream: TcpStream) -> Result<Origin, Refusal> {
@@ -76,7 +92,7 @@ impl Connector {
             None => ServerName::try_from(host.to_string())
                 .map_err(|e| tls_failure(host, &std::io::Error::other(e)))?,
         };
-        let connector = if asked.websocket { &self.http1_only } else { &self.any_version };
+        let connector = if asked.websocket { &self.offers().http1_only } else { &self.offers().any_version };
         match tokio::time::timeout(HANDSHAKE_TIMEOUT, connector.connect(name, stream)).await {
             Ok(result) => result.map_err(|error| tls_failure(host, &error)),
             Err(_) => Err(Refusal::upstream(

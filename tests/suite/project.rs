@@ -38,6 +38,27 @@ fn what_version_1_stored_still_opens() {
 }
 
 #[test]
+fn run_records_of_version_1_still_open() {
+    let lab = Lab::new();
+    let state = format!("--state-dir {ROOT}/tests/fixtures/v1/runs-state");
+    let records = lab.cli(&format!("runs list --json {state}")).ok().rows();
+    assert_eq!(records.iter().map(|record| &record["outcome"]).collect::<Vec<_>>(), ["exited", "stopped"]);
+    let path = files_under("tests/fixtures/v1/runs-state/runs")
+        .into_iter()
+        .find(|path| path.extension().unwrap() == "json");
+    let stored: serde_json::Value = serde_json::from_slice(&fs::read(path.unwrap()).unwrap()).unwrap();
+    stored
+        .as_object()
+        .unwrap()
+        .iter()
+        .for_each(|(name, value)| assert_eq!(records[0][name], *value, "{name}"));
+
+    let shown = lab.cli(&format!("runs show {} {state}", records[0]["id"].as_str().unwrap())).ok();
+    assert!(shown.out.contains("| print(") && shown.err.is_empty(), "{shown:#?}");
+    lab.cli(&format!("log verify {state}")).ok();
+}
+
+#[test]
 fn the_examples_in_the_manual_are_valid() {
     let lab = Lab::new();
     lab.write("allowlists/example.toml", include_str!("../../allowlists/example.toml"));

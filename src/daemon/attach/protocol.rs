@@ -36,9 +36,8 @@ pub enum Request {
 pub enum Reply {
     Refused(String),
     Welcome(Place),
-    /// `run_start` is in the log, so the command may begin.
+    /// `run_start` is in the log, so the command may begin. With a file of the roots that it is to trust.
     Ready {
-        bundle: String,
         keep_days: u64,
     },
     Listen(SocketAddr),

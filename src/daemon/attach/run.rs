@@ -1,7 +1,10 @@
 //! One run, from its `run_start` to its `run_end`.
 
+use std::fs::File;
+use std::io::{Seek, Write};
 use std::sync::Arc;
 
+use rustix::fs::{MemfdFlags, memfd_create};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::doors::Doors;
@@ -20,14 +23,23 @@ pub struct Run<'a> {
     pub profile: Arc<str>,
     pub gate: Arc<Gate>,
     upstream: Arc<Upstream>,
-    bundle: String,
+    /// The roots that the run's own rules add, in PEM.
+    more_roots: String,
     upkeep: Vec<AbortOnDropHandle<()>>,
 }
 
 impl<'a> Run<'a> {
     pub fn new(parts: &'a Parts, actor: &'a Actor, profile: &str) -> Self {
-        let (gate, upstream, bundle) = (parts.gate.clone(), parts.upstream.clone(), parts.bundle.clone());
-        Self { parts, actor, profile: profile.into(), gate, upstream, bundle, upkeep: Vec::new() }
+        let (gate, upstream) = (parts.gate.clone(), parts.upstream.clone());
+        Self {
+            parts,
+            actor,
+            profile: profile.into(),
+            gate,
+            upstream,
+            more_roots: String::new(),
+            upkeep: Vec::new(),
+        }
     }
 
     /// The run is judged as it would be by a gateway of its own.
@@ -45,7 +57,7 @@ impl<'a> Run<'a> {
                 Upstream::new(&settings.upstream, &Trust::load(&settings.upstream.ca_files)?).into();
             self.upkeep.push(AbortOnDropHandle::new(tokio::spawn(self.upstream.clone().upkeep())));
             for file in &settings.upstream.ca_files {
-                self.bundle += &tls::to_pem(&tls::read_certificates(file)?);
+                self.more_roots += &tls::to_pem(&tls::read_certificates(file)?);
             }
         }
         let (gate, _, upkeep) =
@@ -56,15 +68,19 @@ impl<'a> Run<'a> {
     }
 
     pub fn host(self, launcher: &Channel) -> Result<(), Failure> {
-        let Self { parts, actor, profile, gate, upstream, bundle, upkeep: _kept } = self;
+        let Self { parts, actor, profile, gate, upstream, more_roots, upkeep: _kept } = self;
+        let mut bundle = File::from(memfd_create("bundle", MemfdFlags::CLOEXEC)?);
+        write!(bundle, "{}{more_roots}", parts.bundle).and_then(|()| bundle.rewind())?;
         let (id, log) = (actor.run.unwrap_or_else(Id::fresh), gate.log());
         let journal = Journal { log, actor, profile: &profile };
         parts.runtime.block_on(log.commit(&journal.event(Kind::RunStart)))?;
         parts.tallies.begin(id);
         let identity = Identity::of_sandbox(actor.clone(), profile.clone());
         let doors = Doors::new(parts, gate.clone(), upstream, identity, launcher.clone());
-        let _ = launcher
-            .send(&Reply::Ready { bundle, keep_days: log.settings.retain.as_secs().div_ceil(86_400) });
+        let _ = launcher.send_with(
+            &Reply::Ready { keep_days: log.settings.retain.as_secs().div_ceil(86_400) },
+            vec![bundle.into()],
+        );
 
         let (end, detail) = loop {
             match launcher.receive() {

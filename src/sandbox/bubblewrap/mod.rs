@@ -33,6 +33,9 @@ struct Process {
 /// Call it on the main thread: the sandbox dies with the thread that started it.
 pub fn launch(plan: &Plan, folder: &mut Folder) -> Result<Launched, Error> {
     let bwrap = os::find_program("bwrap").ok_or(Error::NoBubblewrap)?;
+    // First, so that it loads while the rest is prepared.
+    let (ours, theirs) = UnixStream::pair()?;
+    let child = spawn(theirs.into())?;
     let mounts = shares::mounts(plan, folder)?;
     let Groups { held, entrances, oom_counter } = Groups::make(&plan.limits, folder)?;
     let in_memory = [folder.make_dir("tmp")?, folder.make_dir("shm")?];
@@ -46,8 +49,6 @@ pub fn launch(plan: &Plan, folder: &mut Folder) -> Result<Launched, Error> {
         in_memory,
     };
 
-    let (ours, theirs) = UnixStream::pair()?;
-    let child = spawn(theirs.into())?;
     let channel = Channel::new(ours);
     channel.send(&entry)?;
     Ok(Launched {
@@ -79,7 +80,8 @@ impl Instance for Process {
 
 fn spawn(channel: OwnedFd) -> io::Result<Child> {
     fcntl_setfd(&channel, FdFlags::empty())?;
-    let mut command = Command::from(Role::Enter.command(channel.as_raw_fd().to_string()));
+    let mut command = Command::new("/proc/self/exe");
+    command.arg0("egressd").args(Role::Enter.words()).arg(channel.as_raw_fd().to_string());
     command.env_clear().stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::piped());
     // Ctrl-C is for the launcher, which then ends the run in good order.
     command.process_group(0).kill_on_drop(true).spawn()

@@ -45,9 +45,9 @@ pub fn for_plan(
     for (source, target) in in_memory.iter().zip(["/tmp", "/dev/shm"]) {
         options.mount(&Share { source: source.clone(), target: target.into(), writable: true });
     }
-    private_parts(plan)?
-        .into_iter()
-        .for_each(|path| options.mount(&shares::mask(folder, &path, path.clone())));
+    for path in private_parts(plan)? {
+        options.mount(&shares::mask(folder, &path, path.clone())?);
+    }
 
     options.mount(&etc::own_files(folder));
     if let Some(counter) = oom_counter {

@@ -144,7 +144,7 @@ impl Instance for Container {
             return Ok(());
         }
         let bundle = Share {
-            source: folder.path().join("own/bundle.pem"),
+            source: folder.path().join(etc::BUNDLE_ON_HOST),
             target: etc::BUNDLE.into(),
             writable: false,
         };

@@ -9,7 +9,6 @@ mod seccomp;
 mod usage;
 mod watchdog;
 
-use std::convert::Infallible;
 use std::fs::File;
 use std::io::{self, Write};
 use std::net::{SocketAddr, UdpSocket};
@@ -29,7 +28,7 @@ use watchdog::Watchdog;
 pub(super) const BY_RELAY: &str = "-";
 
 /// `link` leads to the launcher: a descriptor's number, a socket's path, or `BY_RELAY`.
-pub fn init(link: &str) -> io::Result<Infallible> {
+pub fn init(link: &str) -> io::Result<()> {
     // Anywhere else, its sweeping kills would reach the user's own processes.
     if !process::getpid().is_init() {
         return Err(io::Error::other("this must be a sandbox's first process"));
@@ -43,17 +42,15 @@ pub fn init(link: &str) -> io::Result<Infallible> {
         Err(_) => Channel::new(os::connect_unix(link.as_ref())?),
     };
     os::close_inherited_on_exec()?;
-    let Ok((Order::Start(job), _)) = channel.receive() else { std::process::exit(0) };
+    let Ok((Order::Start(job), _)) = channel.receive() else { return Ok(()) };
 
-    match run(&job, &channel, oom_score) {
-        Ok(ending) => channel.send(&Report::Ended(ending))?,
-        Err(fault) => {
-            channel.send(&Report::Failed(fault.to_string()))?;
-            while channel.receive::<Order>().is_ok() {}
-            std::process::exit(0)
-        }
-    }
+    let report =
+        run(&job, &channel, oom_score).map_or_else(|fault| Report::Failed(fault.to_string()), Report::Ended);
+    channel.send(&report)?;
     // A relay may still have output to deliver. The launcher hangs up when it has it all.
+    if link != BY_RELAY {
+        os::exit_at_once(0);
+    }
     loop {
         thread::park();
     }
@@ -116,7 +113,7 @@ fn obey(channel: &Channel, lookout: &Lookout, terminal: Option<File>) -> ! {
             Order::Start(_) => {}
         }
     }
-    std::process::exit(0)
+    os::exit_at_once(0)
 }
 
 /// It fails if a server of the command's own has that port on every address.

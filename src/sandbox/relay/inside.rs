@@ -21,14 +21,14 @@ use crate::sandbox::protocol::{Network, Order, Report};
 const RESERVED_STREAMS: usize = 32;
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 
-/// Takes over standard input and output.
+/// Takes over standard input and output, and ends the process when the launcher hangs up.
 pub fn from_inside() -> io::Result<Channel> {
     let (init, relay) = Channel::pair()?;
     let reports = relay.inbox()?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     std::thread::Builder::new().spawn(move || {
         let _ = runtime.block_on(serve(&relay, reports));
-        relay.hang_up();
+        std::process::exit(0)
     })?;
     Ok(init)
 }

@@ -3,6 +3,7 @@
 use std::fs;
 use std::ops::Deref;
 use std::os::unix::process::CommandExt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::process::{Child, Command, Stdio};
 
 use serde_json::Value;
@@ -92,7 +93,9 @@ impl Rig {
     pub fn until_up(command: &mut Command) -> Child {
         let mut child =
             command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
-        read_until(child.stdout.as_mut().unwrap(), "up\n");
+        if catch_unwind(AssertUnwindSafe(|| read_until(child.stdout.as_mut().unwrap(), "up\n"))).is_err() {
+            panic!("{:#?}", Ran::from(child.wait_with_output().unwrap()));
+        }
         child
     }
 

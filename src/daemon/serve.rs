@@ -66,20 +66,23 @@ impl Server {
             tokio::spawn(routes.clone().serve(into_tokio(listener)?));
         }
         let socket = attach::socket_path(&settings.state_dir);
-        attach::listen(&gateway.parts, &socket).at("listen on", &socket)?;
+        if let Err(error) = attach::listen(&gateway.parts, &socket).at("listen on", &socket) {
+            tracing::warn!("{error}; runs cannot attach");
+        }
         Ok(Self { gateway, addresses, bundle, socket, signals, _claim: claim })
     }
 
     pub fn run_until_stopped(mut self) -> Result<(), FileError> {
         self.gateway.runtime.block_on(async {
             self.signals.next().await;
+            // Runs that begin from now on start a gateway of their own.
+            let _ = fs::remove_file(&self.socket);
             tracing::info!("stopping: open exchanges get 30 seconds, or none after a second signal");
             tokio::select! {
                 () = self.gateway.drain(GRACE) => {}
                 _ = self.signals.next() => {}
             }
         });
-        let _ = fs::remove_file(&self.socket);
         self.gateway.stop()
     }
 }

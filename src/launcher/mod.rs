@@ -1,6 +1,7 @@
 //! `egressd run`: joins a gateway, makes a sandbox, sees the command through, and leaves only a record.
 
 mod changes;
+mod closing;
 mod feed;
 mod inputs;
 mod link;
@@ -14,17 +15,13 @@ mod verdict;
 mod watch;
 
 use std::fs::File;
-use std::io::Write;
 use std::time::Duration;
-
-use jiff::Timestamp;
 
 pub use request::Request;
 
-use crate::audit::RunEnd;
 use crate::daemon::attach::Tally;
-use crate::os::At;
-use crate::record::{Mount, Outcome, Record, Running, Store};
+use crate::os::{self, At};
+use crate::record::{Mount, Record, Running, Store};
 use crate::sandbox::{Ending, Folder, INPUTS, Plan, Remains, Sandbox, Share, WORKSPACE};
 use changes::{Changes, Snapshot};
 use link::Link;
@@ -51,18 +48,13 @@ pub struct Finished {
 pub fn run(request: &Request) -> Result<Finished, Failure> {
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
         let signals = Signals::new()?;
-        let copy = request
-            .record
-            .as_ref()
-            .map(|path| File::create(path).at("write the record to", path))
-            .transpose()?;
         let gateway =
             Link::open(request.flags.clone(), request.gateway.as_deref(), request.actor.clone()).await?;
         let (record, store) =
             (request.first_record(&gateway.place), Store::of_state(&gateway.place.state_dir));
         let running = store.begin(&record)?;
-        let (changes, warnings) = Default::default();
-        let mut run = Run { request, gateway, signals, store, running, record, changes, warnings };
+        let (copy, changes, warnings) = Default::default();
+        let mut run = Run { request, gateway, signals, store, running, record, copy, changes, warnings };
 
         let (ended, folder) = match Folder::create(&run.record.id) {
             Ok(mut folder) => (run.see_through(&mut folder).await, Some(folder)),
@@ -72,7 +64,7 @@ pub fn run(request: &Request) -> Result<Finished, Failure> {
         let (end, remains) =
             ended.unwrap_or_else(|fault| (End::NotStarted(fault.to_string()), Remains::default()));
         verdict::enter(&mut run.record, end, remains);
-        let (finished, _running) = run.finish(copy).await;
+        let (finished, _running) = run.finish().await;
         sweeping.await?;
         Ok(finished)
     })
@@ -85,6 +77,8 @@ struct Run<'a> {
     store: Store,
     running: Running,
     record: Record,
+    /// For `--record`.
+    copy: Option<File>,
     changes: Changes,
     warnings: Vec<String>,
 }
@@ -128,6 +122,10 @@ impl Run<'_> {
     }
 
     fn plan(&mut self, folder: &Folder) -> Result<Plan, Failure> {
+        self.request.check_links()?;
+        if let Some(path) = &self.request.record {
+            self.copy = Some(File::create(path).at("write the record to", path)?);
+        }
         let mut plan = self.request.plan(&self.gateway.place)?;
         plan.hidden.push(folder.parent().into());
         let mount = |Share { source, target, writable }: &Share| Mount {
@@ -169,6 +167,8 @@ impl Run<'_> {
         folder: &Folder,
         sandbox: &mut Sandbox,
     ) -> Result<Option<Out>, Failure> {
+        // Only now, so that the command does not inherit it: old programs break on a high one.
+        let _ = os::raise_open_file_limit();
         let (bundle, keep_days) = self.gateway.ready().await?;
         self.running.update(&self.record)?;
         let out = self.request.out.as_deref().map(Out::open).transpose()?;
@@ -196,59 +196,5 @@ impl Run<'_> {
             }
         }
         end
-    }
-
-    fn keep_script(&mut self, Script { text, sha256 }: Script) {
-        (self.record.script, self.record.script_sha256) = (text, Some(sha256));
-    }
-
-    fn keep_streams(&mut self, streams: &Streams, script: Option<Source>) {
-        let (output, errors) = (streams.output.lock(), streams.errors.lock());
-        (self.record.stdout, self.record.stderr) = (output.text(), errors.text());
-        self.record.truncated = output.left_out + errors.left_out > 0;
-        if let Some(input) = streams.input.try_lock_for(LAST_OUTPUT)
-            && script == Some(Source::StandardInput)
-            && (1..=script::MAX_KEPT).contains(&input.len())
-        {
-            self.keep_script(Script::of(&input));
-        }
-    }
-
-    fn carry_out(&mut self, out: &Out, plan: &Plan, folder: &Folder) {
-        let policy = plan.policy_files.iter().flat_map(|path| path.canonicalize());
-        let protected: Vec<_> = plan.hidden.iter().cloned().chain(policy).collect();
-        let carried = out.fill(&folder.scratch().join("out"), &protected, plan.limits.scratch);
-        self.record.outputs = carried.listed;
-        let count = carried.left_behind;
-        self.warnings
-            .extend(carried.first_fault.map(|fault| format!("--out left {count} behind, such as {fault}")));
-    }
-
-    async fn finish(self, copy: Option<File>) -> (Finished, Running) {
-        let Self { mut gateway, mut record, running, changes, mut warnings, .. } = self;
-        let tally = gateway.settle().await.unwrap_or_else(|| {
-            let has_run = record.outcome != Some(Outcome::StartFailed);
-            warnings.extend(
-                has_run.then(|| "the gateway has gone, so hosts and denials are only in the log".into()),
-            );
-            Tally::default()
-        });
-        (record.hosts, record.denials) = (tally.hosts.iter().cloned().collect(), tally.denials.clone());
-        (record.files_changed, record.ended) = (changes.count, Some(Timestamp::now()));
-        let steers_git = |path| {
-            format!("{path} changed, and can make git run a program; read it before you use git there")
-        };
-        warnings.extend(changes.git_controls.iter().map(steers_git));
-
-        let record_sha256 = running.end(&record).inspect_err(|fault| warnings.push(fault.to_string())).ok();
-        if let Some(Err(error)) = copy.map(|mut file| file.write_all(&record.to_line())) {
-            warnings.push(format!("cannot write the file of --record: {error}"));
-        }
-        let outcome = record.outcome.map_or("", Outcome::as_str).into();
-        let end = RunEnd { outcome, exit_code: record.exit_code, record_sha256 };
-        if let Err(fault) = gateway.end(&changes.events(), end, record.detail.clone()).await {
-            warnings.push(fault.to_string());
-        }
-        (Finished { record, tally, warnings }, running)
     }
 }

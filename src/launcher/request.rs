@@ -69,6 +69,29 @@ impl Request {
         })
     }
 
+    /// An earlier run with the same writable folder may have left a link there, for this one to follow.
+    pub fn check_links(&self) -> Result<(), Failure> {
+        let shown = || self.workspace.iter().chain(&self.mounts);
+        let writable: Vec<_> =
+            shown().filter(|(_, writable)| *writable).flat_map(|(path, _)| path.canonicalize()).collect();
+        for path in
+            self.inputs.iter().chain(&self.out).chain(&self.record).chain(shown().map(|(path, _)| path))
+        {
+            for link in os::links_on_the_way(path) {
+                let leads_out =
+                    |folder: &PathBuf| !link.canonicalize().is_ok_and(|target| target.starts_with(folder));
+                if writable.iter().any(|folder| link.starts_with(folder) && leads_out(folder)) {
+                    let (path, link) = (path.display(), link.display());
+                    return Err(format!(
+                        "{path} is reached through {link}, a link that a run could have made; name its target"
+                    )
+                    .into());
+                }
+            }
+        }
+        Ok(())
+    }
+
     pub fn first_record(&self, place: &Place) -> Record {
         Record {
             v: Record::VERSION,

@@ -5,6 +5,8 @@ use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
+const MAX_LINKS: usize = 40;
+
 #[derive(Debug, thiserror::Error)]
 #[error("cannot {action} {}: {cause}", path.display())]
 pub struct FileError {
@@ -38,6 +40,22 @@ impl FileError {
 /// Follows no link. It stays as it is if the working directory has gone.
 pub fn absolute(path: &Path) -> PathBuf {
     std::path::absolute(path).unwrap_or(path.into())
+}
+
+/// Where each link is that resolving the path follows.
+pub fn links_on_the_way(path: &Path) -> Vec<PathBuf> {
+    let (mut links, mut pending) = (Vec::new(), vec![absolute(path)]);
+    while let Some(path) = pending.pop().filter(|_| links.len() < MAX_LINKS) {
+        for step in path.ancestors() {
+            if let (Ok(target), Some(Ok(folder)), Some(name)) =
+                (step.read_link(), step.parent().map(Path::canonicalize), step.file_name())
+            {
+                pending.push(folder.join(target));
+                links.push(folder.join(name));
+            }
+        }
+    }
+    links
 }
 
 pub fn create_private_dir(path: &Path) -> Result<(), FileError> {

@@ -7,6 +7,7 @@ use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use rustix::process::Signal;
 use rustix::thread::{UnshareFlags, unshare_unsafe};
 use tokio::io::unix::AsyncFd;
 
@@ -54,6 +55,12 @@ pub fn lead_own_session(command: &mut Command) {
     };
     // SAFETY: it makes bare system calls, and neither allocates nor locks.
     unsafe { command.pre_exec(lead) };
+}
+
+/// It is killed when the thread that spawns it ends.
+pub fn tie_to_this_thread(command: &mut Command) {
+    // SAFETY: it makes one bare system call.
+    unsafe { command.pre_exec(|| Ok(rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?)) };
 }
 
 pub fn into_async(descriptor: OwnedFd) -> io::Result<AsyncFd<OwnedFd>> {

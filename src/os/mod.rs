@@ -20,11 +20,11 @@ use std::path::PathBuf;
 use rustix::process::{Resource, Rlimit, getrlimit, getuid, setrlimit};
 
 pub use channel::{Channel, Parcel};
-pub use file::{At, FileError, absolute, create_private_dir, lock_dir, replace_file};
+pub use file::{At, FileError, absolute, create_private_dir, links_on_the_way, lock_dir, replace_file};
 pub use idmap::mount_as;
 pub use isolate::{
     adopt_inherited, bring_up_loopback, close_inherited_on_exec, exit_at_once, ignore_signal, into_async,
-    lead_own_session, unshare_namespaces,
+    lead_own_session, tie_to_this_thread, unshare_namespaces,
 };
 pub use notify::{Call, Notifier};
 pub use socket::{connect_unix, is_local, listen, listen_unix, reset_on_close, tune_tcp};

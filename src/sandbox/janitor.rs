@@ -9,8 +9,9 @@ use std::process::{Child, Command, Stdio};
 use super::{Role, sweep};
 
 /// A shell waits for its input to end, which the launcher's death brings about. It starts in a third of the time
-/// that this program does, and nearly always has nothing to do.
-const WAIT: &str = r#"read -r _; exec "$@""#;
+/// that this program does, and nearly always has nothing to do. It holds this program open as its output, since the
+/// path may lead to something else by then.
+const WAIT: &str = r#"read -r _; exec /proc/self/fd/1 "$@""#;
 
 pub struct Janitor {
     process: Child,
@@ -19,17 +20,22 @@ pub struct Janitor {
 
 impl Janitor {
     pub fn hire(folder: &Path) -> io::Result<Self> {
+        let program = File::open("/proc/self/exe")?;
         let start = |command: &mut Command| {
             command.args(Role::Janitor.words()).arg(folder).current_dir("/");
             // In a group of its own, so that what kills the launcher's spares it.
-            command.process_group(0).stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()
+            command
+                .process_group(0)
+                .stdin(Stdio::piped())
+                .stdout(program.try_clone()?)
+                .stderr(Stdio::null())
+                .spawn()
         };
         let has_other_work = abandoned_beside(folder).next().is_some();
-        let waiting = std::env::current_exe().ok().filter(|program| !has_other_work && program.exists());
-        let waiting = waiting.and_then(|program| {
-            start(Command::new("/bin/sh").args(["-c", WAIT, "egressd"]).arg(program)).ok()
-        });
-        let process = waiting.map_or_else(|| start(Command::new("/proc/self/exe").arg0("egressd")), Ok)?;
+        let waiting =
+            (!has_other_work).then(|| start(Command::new("/bin/sh").args(["-c", WAIT, "egressd"])).ok());
+        let process =
+            waiting.flatten().map_or_else(|| start(Command::new("/proc/self/exe").arg0("egressd")), Ok)?;
         Ok(Self { process, has_other_work })
     }
 

@@ -12,7 +12,6 @@ use super::{Error, Folder, OWN_FILES, Plan, Share};
 use crate::os::{self, At, Locked};
 
 const KERNEL_FOLDERS: [&str; 3] = ["/proc", "/sys", "/dev"];
-const MAX_LINKS: usize = 40;
 
 #[derive(Default)]
 pub struct Mounts {
@@ -96,7 +95,7 @@ fn check(Share { source, target, writable }: &Share, plan: &Plan) -> Result<(), 
         return refuse(format!("{} is given twice", target.display()));
     }
     for file in plan.policy_files.iter().filter(|_| *writable) {
-        if let Some(link) = links_on_the_way(file).into_iter().find(|link| link.starts_with(source)) {
+        if let Some(link) = os::links_on_the_way(file).into_iter().find(|link| link.starts_with(source)) {
             let (file, link) = (file.display(), link.display());
             return refuse(format!(
                 "the command could change its own policy, as {file} is reached through the link {link}"
@@ -154,22 +153,6 @@ fn git_controls(tree: &Path) -> Result<Vec<PathBuf>, Error> {
         _ => {}
     }
     Ok(vec![hooks, git.join("config")])
-}
-
-/// Where each link is that resolving the path follows.
-fn links_on_the_way(path: &Path) -> Vec<PathBuf> {
-    let (mut links, mut pending) = (Vec::new(), vec![path.to_owned()]);
-    while let Some(path) = pending.pop().filter(|_| links.len() < MAX_LINKS) {
-        for step in path.ancestors() {
-            if let (Ok(target), Some(Ok(folder)), Some(name)) =
-                (step.read_link(), step.parent().map(Path::canonicalize), step.file_name())
-            {
-                pending.push(folder.join(target));
-                links.push(folder.join(name));
-            }
-        }
-    }
-    links
 }
 
 fn is_same(path: &Path, canonical: &Path) -> bool {

@@ -98,6 +98,11 @@ fn what_cannot_be_run_exits_125_with_the_cause_and_leaves_nothing() {
         assert!(ran.out.is_empty() && !rig.path("out").exists() && !rig.has_leftovers(), "{flags}");
         assert_eq!(rig.record()["outcome"], "start_failed");
     }
+    for flag in ["--input", "--out", "--record", "--mount"] {
+        rig.run(&format!("--workspace two --writable {flag} two/link.toml"), "true")
+            .fails(125, "a run could have made");
+        assert_eq!(rig.read("allow.toml"), "");
+    }
     rig.run("--out one/data/out", "true").fails(125, "one/data/out");
     rig.run("--allowlist gone.toml", "true").fails(125, "gone.toml");
     for flags in [

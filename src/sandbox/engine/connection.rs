@@ -84,7 +84,7 @@ async fn serve_podman(podman: &Path, folder: &Path) -> Result<(String, Option<Ch
     let socket = folder.join(format!("podman-{}", std::process::id()));
     let url = format!("unix://{}", socket.display());
     let mut command = Command::new(podman);
-    // If the launcher is killed, it exits once it has been idle for that long.
+    os::tie_to_this_thread(command.as_std_mut());
     command.args(["system", "service", "--time", "30", &url]).process_group(0).kill_on_drop(true);
     let mut service = command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
     let began = std::time::Instant::now();

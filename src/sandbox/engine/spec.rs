@@ -2,14 +2,12 @@
 
 use std::net::IpAddr;
 
-use bollard::models::{
-    ContainerCreateBody, HealthConfig, HostConfig, HostConfigLogConfig, Mount, MountBindOptions, MountType,
-};
+use bollard::models::{ContainerCreateBody, HealthConfig, HostConfig, HostConfigLogConfig, Mount};
 
 use super::connection::Engine;
 use super::program::Program;
 use crate::sandbox::cgroup::{CPU_PERIOD, cpu_quota};
-use crate::sandbox::{Plan, Runtime, Share};
+use crate::sandbox::{Plan, Runtime};
 
 /// For a runtime that brings a kernel of its own, which the limits must leave room for.
 const GUEST_KERNEL_MEMORY: u64 = 128 << 20;
@@ -95,30 +93,5 @@ impl Spec<'_> {
             log_config: Some(HostConfigLogConfig { typ: Some("none".into()), config: None }),
             ..HostConfig::default()
         }
-    }
-}
-
-pub fn bind(Share { source, target, writable }: &Share) -> Mount {
-    Mount {
-        typ: Some(MountType::BIND),
-        source: Some(source.display().to_string()),
-        target: Some(target.display().to_string()),
-        read_only: Some(!writable),
-        // Before Docker 25, a mount within a read-only one would stay writable.
-        bind_options: Some(MountBindOptions {
-            non_recursive: Some(!writable),
-            ..MountBindOptions::default()
-        }),
-        ..Mount::default()
-    }
-}
-
-pub fn volume(name: &str, target: &str, writable: bool) -> Mount {
-    Mount {
-        typ: Some(MountType::VOLUME),
-        source: Some(name.into()),
-        target: Some(target.into()),
-        read_only: Some(!writable),
-        ..Mount::default()
     }
 }

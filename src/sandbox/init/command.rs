@@ -32,8 +32,7 @@ pub fn prepare(job: &Job, channel: &Channel) -> io::Result<(Command, Option<File
     })?;
     if let Some(path) = job.writable.iter().find(|path| rustix::fs::access(*path, Access::WRITE_OK).is_err())
     {
-        let fault =
-            "is to be writable, but the sandbox's user may not write there; start egressd as its owner";
+        let fault = "is to be writable, but the sandbox's user may not write there; start egressd as a user who may, other than root";
         return Err(io::Error::other(format!("{} {fault}", path.display())));
     }
     let mut command = Command::new(program);

@@ -20,7 +20,7 @@ pub enum Command {
     List(List),
     /// Print a run's record, and check it against the audit log
     Show(One),
-    /// End a run, and wait until nothing of it is left
+    /// End a run, and wait until nothing of it is left; `last` is the newest that is running
     Stop(One),
 }
 
@@ -90,7 +90,7 @@ fn show(args: One) -> Outcome {
         Some(logged) if Some(&logged) != sha256.as_ref() => {
             return Err("the audit log vouches for another record: this one was changed after the run".into());
         }
-        None if sha256.is_some() && launcher.is_none() => {
+        None if launcher.is_none() => {
             say("egressd: the audit log has no end of this run, so nothing vouches for the record");
         }
         _ => {}
@@ -99,7 +99,10 @@ fn show(args: One) -> Outcome {
 }
 
 fn stop(args: One) -> Outcome {
-    let path = Store::of_state(&state_dir(args.place)?).find(&args.id)?;
+    let store = Store::of_state(&state_dir(args.place)?);
+    let newest_running =
+        args.id.eq_ignore_ascii_case("last").then(|| store.paths().ok()?.find(|path| Store::is_alive(path)));
+    let path = newest_running.flatten().map_or_else(|| store.find(&args.id), Ok)?;
     let (mut stored, began) = (read(&path)?, Instant::now());
     match stored.launcher {
         Some(launcher) => kill_process(launcher, Signal::TERM)

@@ -65,8 +65,8 @@ pub fn describe(record: &Record) -> io::Result<()> {
     for (name, files) in [("input", &record.inputs), ("output", &record.outputs)] {
         files.iter().try_for_each(|file| row(name, &format!("{} {}", file.sha256, file.path)))?;
     }
-    row("hosts", &record.hosts.join(", "))?;
-    for denial in &record.denials {
+    row("hosts", &record.hosts.as_ref().map_or("see the log".into(), |hosts| hosts.join(", ")))?;
+    for denial in record.denials.iter().flatten() {
         let port = denial.port.map(|port| format!(" port {port}"));
         row(
             "denied",

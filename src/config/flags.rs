@@ -72,15 +72,10 @@ pub struct ListenFlags {
 }
 
 impl Flags {
-    /// Whether any but `--config` says what may be reached, or how.
+    /// Whether any but `--config` says what may be reached.
     pub fn has_rules(&self) -> bool {
-        let (PolicyFlags { allowlist, allow, allow_address, .. }, upstream) = (&self.policy, &self.upstream);
-        allowlist.len()
-            + allow.len()
-            + allow_address.len()
-            + upstream.resolver.len()
-            + upstream.upstream_ca.len()
-            > 0
+        let PolicyFlags { allowlist, allow, allow_address, .. } = &self.policy;
+        allowlist.len() + allow.len() + allow_address.len() > 0
     }
 
     /// So that another process reads the same files.

@@ -87,6 +87,9 @@ fn look(root: &Path, mut see: impl FnMut(&Path, Stamp)) {
 fn steers_git(path: &Path) -> bool {
     let mut within = path.iter().skip_while(|name| *name != ".git").peekable();
     let name = path.file_name().unwrap_or_default().to_string_lossy();
+    if path.starts_with(".husky") || path.starts_with(".githooks") {
+        return true;
+    }
     within.peek().is_some()
         && (matches!(&*name, ".git" | "config" | "config.worktree" | "commondir" | "git-rebase-todo")
             || (within.any(|name| name == "hooks") && !name.ends_with(".sample")))

@@ -1,16 +1,18 @@
 //! What is gathered once the command has ended, for the record and the log.
 
-use std::io::Write;
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
 
 use jiff::Timestamp;
 
 use super::out::Out;
-use super::script::{self, Script, Source};
+use super::script::{Script, Source};
 use super::streams::Streams;
 use super::{Finished, LAST_OUTPUT, Run};
 use crate::audit::RunEnd;
-use crate::daemon::attach::Tally;
-use crate::record::{Outcome, Running};
+use crate::record::{Outcome, Record, Running};
 use crate::sandbox::{Folder, Plan};
 
 impl Run<'_> {
@@ -22,11 +24,9 @@ impl Run<'_> {
         let (output, errors) = (streams.output.lock(), streams.errors.lock());
         (self.record.stdout, self.record.stderr) = (output.text(), errors.text());
         self.record.truncated = output.left_out + errors.left_out > 0;
-        if let Some(input) = streams.input.try_lock_for(LAST_OUTPUT)
-            && script == Some(Source::StandardInput)
-            && (1..=script::MAX_KEPT).contains(&input.len())
-        {
-            self.keep_script(Script::of(&input));
+        let taken = streams.input.try_lock_for(LAST_OUTPUT).and_then(|input| input.script());
+        if let Some(taken) = taken.filter(|_| script == Some(Source::StandardInput)) {
+            self.keep_script(taken);
         }
     }
 
@@ -41,15 +41,20 @@ impl Run<'_> {
     }
 
     pub async fn finish(self) -> (Finished, Running) {
-        let Self { mut gateway, mut record, running, copy, changes, mut warnings, .. } = self;
-        let tally = gateway.settle().await.unwrap_or_else(|| {
-            let has_run = record.outcome != Some(Outcome::StartFailed);
-            warnings.extend(
-                has_run.then(|| "the gateway has gone, so hosts and denials are only in the log".into()),
+        let Self { request, mut gateway, mut record, running, copy, changes, mut warnings, .. } = self;
+        let tally = gateway.settle().await;
+        record.hosts = tally.as_ref().map(|tally| tally.hosts.iter().cloned().collect());
+        record.denials = tally.as_ref().map(|tally| tally.denials.clone());
+        if tally.is_none() && record.outcome != Some(Outcome::StartFailed) {
+            warnings.push("the gateway has gone, so hosts and denials are only in the log".into());
+        }
+        let tally = tally.unwrap_or_default();
+        if gateway.place.has_shared_policy && tally.remarks.keys().any(|remark| remark.contains("--allow ")) {
+            warnings.push(
+                "this run had the running gateway's policy, which --allow replaces and does not add to"
+                    .into(),
             );
-            Tally::default()
-        });
-        (record.hosts, record.denials) = (tally.hosts.iter().cloned().collect(), tally.denials.clone());
+        }
         (record.files_changed, record.ended) = (changes.count, Some(Timestamp::now()));
         let steers_git = |path| {
             format!("{path} changed, and can make git run a program; read it before you use git there")
@@ -57,7 +62,9 @@ impl Run<'_> {
         warnings.extend(changes.git_controls.iter().map(steers_git));
 
         let record_sha256 = running.end(&record).inspect_err(|fault| warnings.push(fault.to_string())).ok();
-        if let Some(Err(error)) = copy.map(|mut file| file.write_all(&record.to_line())) {
+        if let Some(Err(error)) =
+            copy.zip(request.record.as_ref()).map(|(file, path)| write_copy(file, path, &record))
+        {
             warnings.push(format!("cannot write the file of --record: {error}"));
         }
         let outcome = record.outcome.map_or("", Outcome::as_str).into();
@@ -66,5 +73,18 @@ impl Run<'_> {
             warnings.push(fault.to_string());
         }
         (Finished { record, tally, warnings }, running)
+    }
+}
+
+/// In a writable folder, the command may have written to the file, or put another in its place.
+fn write_copy(mut file: File, path: &Path, record: &Record) -> io::Result<()> {
+    let opened = file.metadata()?;
+    if opened.is_file() {
+        file.set_len(0)?;
+    }
+    file.write_all(&record.to_line())?;
+    match path.metadata().is_ok_and(|found| (found.dev(), found.ino()) == (opened.dev(), opened.ino())) {
+        true => Ok(()),
+        false => Err(io::Error::other("it was replaced during the run, so do not believe it")),
     }
 }

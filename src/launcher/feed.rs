@@ -14,16 +14,14 @@ use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::{Errno, ioctl_fionread, retry_on_intr};
 use rustix::pipe::{SpliceFlags, fcntl_setpipe_size, tee};
 
-use super::script::MAX_KEPT;
+use super::script::Taken;
 use crate::os;
 
 const BACKGROUND_PAUSE: Duration = Duration::from_millis(200);
 
-/// The beginning of what was taken. It is locked while the command has bytes that are not accounted for.
-pub type Taken = Mutex<Vec<u8>>;
-
-/// Returns at the end of the input, or when the command has closed its own.
-pub fn feed(to: &File, taken: &Taken) -> io::Result<()> {
+/// Returns at the end of the input, or when the command has closed its own. `taken` is locked while the command
+/// has bytes that are not accounted for.
+pub fn feed(to: &File, taken: &Mutex<Taken>) -> io::Result<()> {
     let from = File::from(io::stdin().as_fd().try_clone_to_owned()?);
     let kind = from.metadata()?.file_type();
     // With room for one page, a pipe is writable exactly when it is empty.
@@ -41,7 +39,7 @@ pub fn wait_for(file: &impl AsFd, readiness: PollFlags) -> io::Result<PollFlags>
     Ok(waiting[0].revents())
 }
 
-fn lend(mut from: &File, mut to: &File, page: usize, taken: &Taken) -> io::Result<()> {
+fn lend(mut from: &File, mut to: &File, page: usize, taken: &Mutex<Taken>) -> io::Result<()> {
     let mut buffer = vec![0; page];
     loop {
         wait_for(from, PollFlags::IN)?;
@@ -56,14 +54,14 @@ fn lend(mut from: &File, mut to: &File, page: usize, taken: &Taken) -> io::Resul
         let has_closed = lent == 0 || wait_for(to, PollFlags::OUT)?.contains(PollFlags::ERR);
         let used = &mut buffer[..lent.saturating_sub(ioctl_fionread(to)? as usize)];
         from.read_exact(used)?;
-        keep(&mut taken, used);
+        taken.add(used);
         if has_closed {
             return Ok(());
         }
     }
 }
 
-fn copy(mut from: &File, mut to: &File, taken: &Taken) -> io::Result<()> {
+fn copy(mut from: &File, mut to: &File, taken: &Mutex<Taken>) -> io::Result<()> {
     // Or reading the terminal from the background would stop the launcher.
     os::ignore_signal(libc::SIGTTIN);
     let mut buffer = vec![0; 64 << 10];
@@ -72,7 +70,7 @@ fn copy(mut from: &File, mut to: &File, taken: &Taken) -> io::Result<()> {
         match from.read(&mut buffer) {
             Ok(0) => return Ok(()),
             Ok(size) => {
-                keep(&mut taken.lock(), &buffer[..size]);
+                taken.lock().add(&buffer[..size]);
                 to.write_all(&buffer[..size])?;
             }
             Err(error) if error.raw_os_error() == Some(libc::EIO) && readiness == PollFlags::IN => {
@@ -81,11 +79,5 @@ fn copy(mut from: &File, mut to: &File, taken: &Taken) -> io::Result<()> {
             Err(error) if matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted) => {}
             Err(error) => return Err(error),
         }
-    }
-}
-
-fn keep(taken: &mut Vec<u8>, bytes: &[u8]) {
-    if taken.len() <= MAX_KEPT {
-        taken.extend(bytes);
     }
 }

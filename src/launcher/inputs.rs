@@ -73,7 +73,7 @@ pub fn open_found(found: &Found) -> io::Result<File> {
 }
 
 /// The mode for a copy: anyone may read it, and it keeps only whether it is a program.
-pub fn plain_mode(file: &File) -> io::Result<u32> {
+fn plain_mode(file: &File) -> io::Result<u32> {
     Ok(if file.metadata()?.permissions().mode() & 0o100 == 0 { 0o644 } else { 0o755 })
 }
 

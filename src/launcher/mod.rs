@@ -15,7 +15,10 @@ mod verdict;
 mod watch;
 
 use std::fs::File;
-use std::time::Duration;
+use std::io::{self, IsTerminal};
+use std::time::{Duration, Instant};
+
+use tokio::time::sleep;
 
 pub use request::Request;
 
@@ -156,6 +159,11 @@ impl Run<'_> {
         match &source {
             Source::Inline(code) => self.keep_script(Script::of(code)),
             Source::File(path) => self.keep_script(Script::read(path).ok()?),
+            Source::StandardInput if plan.terminal.is_none() && io::stdin().is_terminal() => {
+                tracing::warn!(
+                    "the command is reading its script from the keyboard; for a prompt, pass --interactive"
+                );
+            }
             Source::StandardInput => {}
         }
         Some(source)
@@ -178,20 +186,18 @@ impl Run<'_> {
     }
 
     async fn attend(&mut self, sandbox: &mut Sandbox, streams: &mut Streams) -> End {
-        let end = watch::until_end(
-            sandbox,
-            &mut self.gateway,
-            streams,
-            &mut self.signals,
-            self.request.limits.timeout,
-        );
-        let end = end.await.unwrap_or_else(|fault| End::NotStarted(fault.to_string()));
+        let (began, timeout) = (Instant::now(), self.request.limits.timeout);
+        let end = watch::until_end(sandbox, &mut self.gateway, streams, &mut self.signals, timeout).await;
+        let end = end.unwrap_or_else(|fault| End::NotStarted(fault.to_string()));
         if matches!(end, End::Reported(_)) {
             // gVisor's terminal does not end when the last process that had it does.
             let has_no_end = self.request.is_interactive && self.request.runtime.is_gvisor();
             tokio::select! {
                 () = streams.drained() => {}
-                () = tokio::time::sleep(LAST_OUTPUT), if has_no_end => {}
+                () = sleep(LAST_OUTPUT), if has_no_end => {}
+                () = sleep(timeout.saturating_sub(began.elapsed()) + LAST_OUTPUT) => {
+                    self.warnings.push("the last of the output was not read before --timeout, and is lost".into());
+                }
                 number = self.signals.next() => return End::Signal(number),
             }
         }

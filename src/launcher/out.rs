@@ -3,12 +3,13 @@
 use std::fs::{self, File};
 use std::io;
 use std::os::fd::OwnedFd;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{AtFlags, FileType, Mode, OFlags, chmodat, mkdirat, openat, unlinkat};
 use rustix::io::Errno;
 
-use super::inputs::{copy_and_hash, open_found, plain_mode};
+use super::inputs::{copy_and_hash, open_found};
 use crate::os::{self, At, FileError, Found, Locked};
 use crate::record::Hashed;
 
@@ -104,7 +105,12 @@ impl Out {
         // A new file, since the old one may be a link of either kind.
         let _ = unlinkat(&folder, found.name, AtFlags::empty());
         let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-        let to = File::from(openat(&folder, found.name, flags, Mode::from(plain_mode(&from)?))?);
+        let to = File::from(openat(
+            &folder,
+            found.name,
+            flags,
+            Mode::from(from.metadata()?.mode() & 0o777 | 0o600),
+        )?);
         copy_and_hash(&from, to, limit)
     }
 }

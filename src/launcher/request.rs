@@ -5,7 +5,7 @@ use std::path::{Component, Path, PathBuf};
 
 use jiff::Timestamp;
 
-use super::{Failure, terminal};
+use super::{Failure, streams, terminal};
 use crate::audit::Actor;
 use crate::config::Flags;
 use crate::daemon::attach::Place;
@@ -62,6 +62,7 @@ impl Request {
             command: self.command.clone(),
             variables: self.variables.clone(),
             terminal: self.is_interactive.then(terminal::size),
+            merge_streams: streams::are_merged(),
             limits: self.limits,
             policy_files: place.policy_files.clone(),
             shares,

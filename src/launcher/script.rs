@@ -5,14 +5,17 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
+use aws_lc_rs::digest::{Context, SHA256};
+
 use super::inputs::copy_and_hash;
 use crate::os;
 use crate::sandbox::Share;
 
-pub const MAX_KEPT: usize = 1 << 20;
+const MAX_KEPT: usize = 1 << 20;
 
-const SHELLS_AND_PYTHON: [&str; 7] = ["sh", "bash", "dash", "ash", "zsh", "ksh", "python"];
-const OTHER_INTERPRETERS: [&str; 6] = ["node", "bun", "ruby", "perl", "lua", "Rscript"];
+const SHELLS: [&str; 6] = ["sh", "bash", "dash", "ash", "zsh", "ksh"];
+const WRAPPERS: [&str; 9] = ["env", "exec", "nice", "nohup", "time", "timeout", "uv", "poetry", "deno"];
+const EXTENSIONS: [&str; 12] = ["sh", "bash", "py", "js", "mjs", "cjs", "ts", "rb", "pl", "php", "lua", "R"];
 
 pub struct Script {
     /// None for a binary, or if it is too long to keep.
@@ -28,6 +31,28 @@ pub enum Source {
     StandardInput,
 }
 
+/// What the command has read of its input, which may be its script.
+#[derive(Default)]
+pub struct Taken {
+    head: Vec<u8>,
+    digest: Option<Context>,
+}
+
+impl Taken {
+    pub fn add(&mut self, bytes: &[u8]) {
+        if !bytes.is_empty() {
+            self.digest.get_or_insert_with(|| Context::new(&SHA256)).update(bytes);
+        }
+        if self.head.len() <= MAX_KEPT {
+            self.head.extend(bytes);
+        }
+    }
+
+    pub fn script(&self) -> Option<Script> {
+        Some(Script { text: as_text(&self.head), sha256: hex::encode(self.digest.clone()?.finish()) })
+    }
+}
+
 impl Script {
     pub fn of(bytes: &[u8]) -> Self {
         Self { text: as_text(bytes), sha256: os::sha256(bytes) }
@@ -41,7 +66,7 @@ impl Script {
     }
 }
 
-/// What an interpreter is given to run, or else the program itself, or the file after `run` as in `uv run`.
+/// What an interpreter is given to run, or else the program itself.
 pub fn find(command: &[OsString], start_in: &Path, shown: &[Share], hidden: &[PathBuf]) -> Option<Source> {
     let on_host = |word: &OsString| {
         let inside = start_in.join(word);
@@ -51,39 +76,79 @@ pub fn find(command: &[OsString], start_in: &Path, shown: &[Share], hidden: &[Pa
         // An earlier run may have left a link there, to make this one read what no run may.
         let is_shown =
             path.starts_with(&share.source) && !hidden.iter().any(|hidden| path.starts_with(hidden));
-        (is_shown && path.is_file()).then_some(Source::File(path))
+        (is_shown && path.is_file()).then_some(path)
     };
-    let Some((at, letter)) =
-        command.iter().enumerate().find_map(|(at, word)| Some((at, inline_letter(word)?)))
-    else {
-        let program = command.first().filter(|program| program.as_encoded_bytes().contains(&b'/'));
-        let run_by = command.iter().skip_while(|word| *word != "run").skip(1).find_map(on_host);
-        return program.and_then(on_host).or(run_by);
-    };
-    let (mut words, mut has_operand) = (command[at + 1..].iter(), false);
-    while let Some(word) = words.next() {
-        let text = word.to_string_lossy();
-        if text == "--eval" || (text.starts_with('-') && !text.starts_with("--") && text.ends_with(letter)) {
-            return words.next().map(|code| Source::Inline(code.as_encoded_bytes().into()));
-        } else if text == "-" || text == "-s" {
-            break;
-        } else if let Some(file) = on_host(word) {
-            return Some(file);
-        }
-        has_operand |= !text.starts_with('-');
-    }
-    (!has_operand).then_some(Source::StandardInput)
+    find_in(command, &on_host)
 }
 
-/// If the word names an interpreter, the option that gives it code.
-fn inline_letter(word: &OsString) -> Option<char> {
-    let name =
-        Path::new(word).file_name()?.to_str()?.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.');
-    match name {
-        "php" => Some('r'),
-        _ if SHELLS_AND_PYTHON.contains(&name) => Some('c'),
-        _ => OTHER_INTERPRETERS.contains(&name).then_some('e'),
+/// Where it is not sure, it finds nothing: the wrong file could hold a secret.
+fn find_in(command: &[OsString], on_host: &impl Fn(&OsString) -> Option<PathBuf>) -> Option<Source> {
+    let program = command.first()?;
+    if WRAPPERS.contains(&&*base_name(program)) {
+        let inner = command.iter().position(|word| inline_letters(word).is_some());
+        let script =
+            || command.iter().filter_map(on_host).find(|path| has_script_extension(path)).map(Source::File);
+        return inner.map_or_else(script, |at| find_in(&command[at..], on_host));
     }
+    let Some(letters) = inline_letters(program) else {
+        return on_host(program).filter(|_| program.as_encoded_bytes().contains(&b'/')).map(Source::File);
+    };
+    let (mut words, mut follows_option) = (command[1..].iter(), false);
+    while let Some(word) = words.next() {
+        let text = word.to_string_lossy();
+        let is_short_option = text.starts_with('-') && !text.starts_with("--");
+        if let Some(code) =
+            text.strip_prefix("-c").filter(|code| code.len() > 1 && base_name(program) == "python")
+        {
+            return Some(Source::Inline(code.into()));
+        } else if matches!(&*text, "--eval" | "--print") || (is_short_option && text.ends_with(letters)) {
+            let code = words.next()?;
+            let inner = simple_command(code).filter(|_| SHELLS.contains(&&*base_name(program)));
+            let file = inner
+                .and_then(|inner| find_in(&inner, on_host))
+                .filter(|found| matches!(found, Source::File(_)));
+            return file.or(Some(Source::Inline(code.as_encoded_bytes().into())));
+        }
+        match &*text {
+            "-" | "-s" => break,
+            "-m" => return None,
+            "-r" | "--require" | "--import" => drop(words.next()),
+            _ if text.starts_with('-') => follows_option = true,
+            _ => match on_host(word).filter(|path| !follows_option || has_script_extension(path)) {
+                // It may have been that option's value.
+                None if std::mem::take(&mut follows_option) && !words.as_slice().is_empty() => {}
+                file => return file.map(Source::File),
+            },
+        }
+    }
+    Some(Source::StandardInput)
+}
+
+/// Its words, if a shell would do nothing but run them.
+fn simple_command(code: &OsString) -> Option<Vec<OsString>> {
+    let code =
+        code.to_str().filter(|code| code.chars().all(|c| c.is_alphanumeric() || " /._-=".contains(c)))?;
+    Some(code.split_whitespace().map(OsString::from).collect())
+}
+
+/// Without a version.
+fn base_name(word: &OsString) -> String {
+    let name = Path::new(word).file_name().unwrap_or_default().to_string_lossy();
+    name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.').into()
+}
+
+/// If the word names an interpreter, the options that give it code.
+fn inline_letters(word: &OsString) -> Option<&'static [char]> {
+    match &*base_name(word) {
+        "node" | "bun" => Some(&['e', 'p']),
+        "ruby" | "perl" | "lua" | "Rscript" => Some(&['e']),
+        "php" => Some(&['r']),
+        name => (name == "python" || SHELLS.contains(&name)).then_some(&['c']),
+    }
+}
+
+fn has_script_extension(path: &Path) -> bool {
+    path.extension().is_some_and(|extension| EXTENSIONS.iter().any(|known| extension == *known))
 }
 
 fn as_text(bytes: &[u8]) -> Option<String> {
@@ -98,7 +163,7 @@ mod tests {
     fn the_script_is_found_however_it_is_given_and_never_through_a_link() {
         let folder = tempfile::tempdir().unwrap();
         let source = folder.path().canonicalize().unwrap();
-        ["job.py", "secret"].iter().for_each(|name| std::fs::write(source.join(name), "").unwrap());
+        ["job.py", "data", "secret"].iter().for_each(|name| std::fs::write(source.join(name), "").unwrap());
         std::os::unix::fs::symlink("/etc/passwd", source.join("link.py")).unwrap();
         let shown = [Share { source: source.clone(), target: "/workspace".into(), writable: false }];
         let (code, job) =
@@ -114,7 +179,14 @@ mod tests {
             ("uv run --quiet job.py", job()),
             ("python3 - job.py", Some(Source::StandardInput)),
             ("bash -eu", Some(Source::StandardInput)),
-            ("python3 -m pytest", None),
+            ("node --env-file data job.py", job()),
+            ("node -p code", code()),
+            ("python3 -ccode", code()),
+            ("sh -c ./job.py", job()),
+            ("python3 -m json.tool data", None),
+            ("python3 -X data", None),
+            ("grep -c python", None),
+            ("uv run --env-file data", None),
             ("cat job.py", None),
             ("python3 link.py", None),
             ("python3 secret", None),

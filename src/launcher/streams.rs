@@ -9,21 +9,24 @@ use std::thread;
 
 use parking_lot::Mutex;
 use rustix::event::PollFlags;
+use rustix::fs::{Stat, fstat, stat};
 use rustix::io::Errno;
 use rustix::stdio::{stderr, stdout};
 use tokio::sync::oneshot;
 
-use super::feed::{self, Taken};
+use super::feed;
 use super::screen::Screen;
+use super::script::Taken;
 use crate::sandbox::Stream;
 
 /// Of the beginning, and as much of the end.
 const KEPT: usize = 32 << 10;
-const END_OF_INPUT: &[u8] = b"\x04";
+/// Twice, since the first only ends the line if that has no newline.
+const END_OF_INPUT: &[u8] = b"\x04\x04";
 
 #[derive(Default)]
 pub struct Streams {
-    pub input: Arc<Taken>,
+    pub input: Arc<Mutex<Taken>>,
     pub output: Arc<Mutex<Excerpt>>,
     pub errors: Arc<Mutex<Excerpt>>,
     flowing: Vec<oneshot::Receiver<()>>,
@@ -46,7 +49,7 @@ impl Streams {
             Stream::Terminal => {
                 let mut keyboard = end.try_clone()?;
                 spawn(move || {
-                    drop((feed::feed(&keyboard, &Taken::default()), keyboard.write_all(END_OF_INPUT)))
+                    drop((feed::feed(&keyboard, &Mutex::default()), keyboard.write_all(END_OF_INPUT)))
                 })?;
                 self.show(end, stdout(), None)
             }
@@ -102,6 +105,13 @@ impl Excerpt {
         self.tail.drain(..excess);
         self.left_out += excess as u64;
     }
+}
+
+/// Whether the caller's output and errors go to one place, where their order matters.
+pub fn are_merged() -> bool {
+    let identity = |file: Stat| (file.st_dev, file.st_ino);
+    let [output, errors] = [stdout(), stderr()].map(|end| fstat(end).ok().map(identity));
+    output == errors && output != stat("/dev/null").ok().map(identity)
 }
 
 fn spawn(work: impl FnOnce() + Send + 'static) -> io::Result<()> {

@@ -41,8 +41,9 @@ pub struct Record {
     pub truncated: bool,
     pub outputs: Vec<Hashed>,
     pub files_changed: u64,
-    pub hosts: Vec<String>,
-    pub denials: Vec<Denial>,
+    /// Like `denials`, None unless the gateway saw the run to its end.
+    pub hosts: Option<Vec<String>>,
+    pub denials: Option<Vec<Denial>>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]

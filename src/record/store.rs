@@ -52,13 +52,8 @@ impl Store {
     pub fn keep_only(&self, days: u64) {
         let Ok(oldest) = Timestamp::now().checked_sub(Duration::from_hours(days * 24)) else { return };
         let oldest = self.0.join(oldest.strftime(DAY).to_string());
-        let is_alive = |path: &PathBuf| {
-            Self::read(path).is_ok_and(|stored| stored.is_some_and(|run| run.launcher.is_some()))
-        };
         for day in sorted_entries(&self.0).unwrap_or_default().into_iter().take_while(|day| *day < oldest) {
-            if sorted_entries(&day)
-                .is_ok_and(|paths| !paths.iter().filter(|path| is_running(path)).any(is_alive))
-            {
+            if sorted_entries(&day).is_ok_and(|paths| !paths.iter().any(|path| Self::is_alive(path))) {
                 let _ = fs::remove_dir_all(day);
             }
         }
@@ -79,6 +74,11 @@ impl Store {
             paths.dedup_by(|running, ended| running.file_stem() == ended.file_stem());
             paths.into_iter().rev()
         }))
+    }
+
+    pub fn is_alive(path: &Path) -> bool {
+        is_running(path)
+            && Self::read(path).is_ok_and(|stored| stored.is_some_and(|run| run.launcher.is_some()))
     }
 
     /// `id` may be `last`, or the beginning of one.

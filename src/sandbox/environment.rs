@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
-use super::plan::{Plan, SCRATCH};
+use super::plan::{Plan, Runtime, SCRATCH};
 use super::runtime::Image;
 use crate::os;
 
@@ -46,6 +46,10 @@ pub(super) fn inside(
     let usual = of_image.rev().find(|(name, _)| *name == "PATH").map_or(os::SEARCH_PATH, |(_, value)| value);
     variables.push(("PATH", search_path(plan, usual)));
     variables.extend([("HOME", SCRATCH.into()), ("USER", "agent".into()), ("PWD", start_in.into())]);
+    if plan.runtime == Runtime::Bubblewrap {
+        // With no cgroup to look at, Java would size its heap by the machine's memory.
+        variables.push(("JAVA_TOOL_OPTIONS", format!("-XX:MaxRAM={}", plan.limits.memory).into()));
+    }
     for name in ["TERM", "COLORTERM"].into_iter().filter(|_| plan.terminal.is_some()) {
         variables.extend(std::env::var_os(name).map(|value| (name, value)));
     }

@@ -113,13 +113,19 @@ impl Sandbox {
         let remote_gateway = remote_gateway.as_ref().map(|(address, _)| *address);
         let start_in = self.start_in(plan);
         let cores = std::thread::available_parallelism().map_or(usize::MAX, NonZero::get);
+        let watch_cpus = !held.cpus && plan.limits.cpus < cores as f64;
+        if watch_cpus && plan.terminal.is_some() {
+            let fault = "--cpus needs a cgroup in an interactive run, since a shell takes the watchdog's pauses for Ctrl-Z";
+            return Err(Error::Plan(fault.into()));
+        }
         self.order(Order::Start(Box::new(Job {
             command: self.command(plan),
             variables: environment::inside(plan, image.as_ref(), remote_gateway.unwrap_or(PROXY), &start_in),
             terminal: plan.terminal,
             limits: plan.limits,
             watch_memory: !held.memory,
-            watch_cpus: !held.cpus && plan.limits.cpus < cores as f64,
+            watch_cpus,
+            merge_streams: plan.merge_streams,
             has_own_user: *has_own_user,
             must_trace: plan.runtime.is_gvisor(),
             writable: plan

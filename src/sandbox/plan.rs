@@ -23,6 +23,8 @@ pub struct Plan {
     pub command: Vec<OsString>,
     pub variables: Vec<(String, OsString)>,
     pub terminal: Option<WindowSize>,
+    /// Whether errors go down the same pipe as output.
+    pub merge_streams: bool,
     pub limits: Limits,
     /// In the order of their targets.
     pub shares: Vec<Share>,
@@ -64,6 +66,13 @@ pub struct Held {
     pub memory: bool,
     pub cpus: bool,
     pub pids: bool,
+}
+
+impl Plan {
+    /// Of /tmp, and of /dev/shm. Killing a hog frees neither, so in a session that is to survive one they fill first.
+    pub(super) fn room_in_memory(&self) -> u64 {
+        self.limits.memory / if self.terminal.is_some() { 4 } else { 1 }
+    }
 }
 
 impl Limits {

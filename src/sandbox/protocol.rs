@@ -30,6 +30,7 @@ pub struct Job {
     pub variables: Vec<(String, OsString)>,
     pub start_in: PathBuf,
     pub terminal: Option<WindowSize>,
+    pub merge_streams: bool,
     pub limits: Limits,
     /// The limits that no cgroup holds.
     pub watch_memory: bool,

@@ -77,7 +77,9 @@ fn a_run_that_brings_rules_gets_those_and_changes_nobody_elses() {
     let own = "--state-dir state --allow b.test:PORT --allow-address 127.0.0.0/8";
     assert_eq!(Ran::of(&mut attached(&rig, own, both)).ok().out, "b\n");
     assert_eq!(Ran::of(&mut attached(&rig, "--gateway state/gateway.sock", both)).ok().out, "a\n");
-    assert_eq!(rig.cli("runs list --state-dir state").out.lines().count(), 2);
+    let ran = Ran::of(&mut attached(&rig, &rig.upstream_flags(), both));
+    assert_eq!(ran.fails(0, "which --allow replaces").out, "a\n");
+    assert_eq!(rig.cli("runs list --state-dir state").out.lines().count(), 3);
     assert_eq!(gateway.curl("http://b.test:PORT/").status, 403);
     assert_eq!(rig.cli("log verify --state-dir state").ok().out.lines().count(), 1);
 

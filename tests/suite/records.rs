@@ -59,6 +59,16 @@ fn a_record_is_anchored_in_the_log_and_an_edit_is_found() {
 }
 
 #[test]
+fn a_command_cannot_pass_off_a_record_of_its_own() {
+    let rig = Rig::new(Runtime::Bwrap);
+    rig.write("work/copy.json", "");
+    let flags = "--workspace work --writable --record work/copy.json";
+    rig.run(flags, "seq 10000 >copy.json").ok();
+    assert_eq!(serde_json::from_str::<Value>(&rig.read("work/copy.json")).unwrap(), rig.record());
+    rig.run(flags, "rm copy.json; echo {} >copy.json").fails(0, "do not believe it");
+}
+
+#[test]
 fn runs_are_listed_found_and_stopped() {
     let rig = Rig::new(Runtime::Bwrap);
     rig.cli("runs show last --state-dir state").fails(1, "there are no runs");
@@ -75,6 +85,11 @@ fn runs_are_listed_found_and_stopped() {
     assert!(stopped["outcome"] == "stopped" && stopped["stdout"] == "up\n" && !rig.has_leftovers());
     assert_eq!(running.wait().unwrap().code(), Some(143));
     rig.cli("runs stop last --state-dir state").fails(0, "already ended");
+
+    let mut older = rig.start("", "echo up; sleep 60");
+    rig.run("", "true").ok();
+    rig.cli("runs stop last --state-dir state").ok();
+    assert_eq!(older.wait().unwrap().code(), Some(143));
     rig.cli("runs show ../../keys --state-dir state").fails(1, "there is no run");
 }
 

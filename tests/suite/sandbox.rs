@@ -86,6 +86,7 @@ fn what_cannot_be_run_exits_125_with_the_cause_and_leaves_nothing() {
         ("--workspace one/data", "Not a directory"),
         ("--workspace state/keys", "hidden"),
         ("--workspace . --hide .evn", ".evn"),
+        ("--hide /etc", "all of /etc"),
         ("--mount /", "never shared"),
         ("--mount /proc/1", "never shared"),
         ("--mount /etc", "its own /etc"),
@@ -158,6 +159,39 @@ fn a_run_takes_only_the_input_that_its_command_reads() {
     for script in [format!("cat lines | {each}"), format!("{each} <lines")] {
         assert_eq!(Ran::of(lab.program("sh").args(["-c", &script])).ok().out, "a\nin b\nc\nin d\n");
     }
+}
+
+#[test]
+fn output_and_errors_that_go_to_one_place_keep_their_order() {
+    let lab = Lab::new();
+    let script = format!(
+        "{BINARY} run --state-dir state -- sh -c 'for i in $(seq 50); do echo o$i; echo e$i >&2; done' 2>&1"
+    );
+    let expected: String = (1..=50).map(|number| format!("o{number}\ne{number}\n")).collect();
+    assert_eq!(Ran::of(lab.program("sh").args(["-c", &script])).ok().out, expected);
+}
+
+#[test]
+fn a_reader_that_has_stalled_does_not_hold_a_run_past_its_time() {
+    let rig = Rig::new(Runtime::Bwrap);
+    let mut child = rig.start("--timeout 1s", "yes up");
+    lab::eventually(|| child.try_wait().unwrap().is_some());
+    assert_eq!(child.wait().unwrap().code(), Some(124));
+}
+
+#[test]
+fn a_locked_folder_stays_locked() {
+    let ran = Rig::new(Runtime::Bwrap)
+        .run("--scratch 1TB", "mkdir locked; chmod 0 locked; sleep 0.5; stat -c %a locked");
+    assert_eq!(ran.ok().out, "0\n");
+}
+
+#[test]
+fn a_server_in_the_sandbox_is_never_taken_for_an_allowed_host() {
+    let rig = Rig::new(Runtime::Bwrap);
+    rig.write("allow.toml", rig.allow("a.test", ""));
+    let script = "busybox httpd -p 0.0.0.0:PORT; curl -fsS http://a.test:PORT/; curl -s --noproxy '*' http://a.test:PORT/";
+    assert_eq!(rig.run("", script).fails(7, "holds this port").out, "ok");
 }
 
 #[test]

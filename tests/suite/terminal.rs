@@ -118,6 +118,8 @@ fn a_session_survives_its_memory_hog_and_its_fork_bomb() {
         tmux.await_text("inside>");
         tmux.type_line("perl -e 'push @all, q(x) x 2**20 for 1..500; sleep 20'; echo hog $?");
         tmux.await_text("hog 137");
+        tmux.type_line("head -c 100000000 /dev/zero >/tmp/hog; echo filler $?");
+        tmux.await_text("filler 1");
         tmux.type_line(
             "perl -e 'for (1..200) { $pid = fork // exit 9; $pid or sleep 9, exit }'; echo bomb $?",
         );
@@ -125,6 +127,13 @@ fn a_session_survives_its_memory_hog_and_its_fork_bomb() {
         tmux.type_line("exit 0");
         tmux.await_text("exit 0, terminal restored");
     }
+}
+
+#[test]
+fn piped_input_ends_even_without_a_newline() {
+    let rig = Rig::new(Runtime::Bwrap);
+    let input = std::fs::File::open(rig.write("input", "abc")).unwrap();
+    assert_eq!(Ran::of(rig.command("-i", "wc -c").stdin(input)).ok().out, "abc3\r\n");
 }
 
 #[test]

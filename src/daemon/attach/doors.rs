@@ -22,6 +22,9 @@ use crate::upstream::Upstream;
 /// For the gateway to notice that the command's connections have closed, and log how they ended.
 const SETTLE: Duration = Duration::from_millis(100);
 
+const NO_LISTENER: &str = "a server in the sandbox holds this port on every address, or the port was allowed after the \
+                           lookup; bind that server to 127.0.0.1, or use the proxy";
+
 pub struct Doors {
     gate: Arc<Gate>,
     /// Everyone who reaches these sockets is this.
@@ -107,10 +110,7 @@ impl Doors {
         if let Some(destination) = named.clone().filter(|_| protocol != Protocol::Udp) {
             // An allowed name on a port with no listener. The gate says why it has none.
             if let Ok(permit) = self.client().admit(Ask::Connect(destination), false).await {
-                permit.refuse(Refusal::upstream(
-                    Failure::Connect,
-                    "this port was allowed after the lookup; try again",
-                ));
+                permit.refuse(Refusal::upstream(Failure::Connect, NO_LISTENER));
             }
             return;
         }

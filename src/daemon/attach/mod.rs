@@ -21,7 +21,9 @@ pub use tally::{Tallies, Tally};
 
 use super::{Gateway, Loaded, Parts};
 use crate::audit::Actor;
+use crate::config::UpstreamFlags;
 use crate::os::{self, Channel, FileError};
+use crate::upstream;
 use run::Run;
 
 /// For a launcher that has stopped reading.
@@ -110,8 +112,12 @@ fn welcome(parts: &Parts, launcher: &Channel) -> Result<(), Failure> {
     let mut run = Run::new(parts, &actor, "");
     if flags.has_rules() || has_other_config {
         run.bring_rules(flags, &mut place)?;
-    } else if let Some(profile) = flags.policy.profile {
-        place.profile = profile;
+    } else {
+        place.has_shared_policy = true;
+        place.profile = flags.policy.profile.unwrap_or(place.profile);
+        let UpstreamFlags { resolver, upstream_ca } = flags.upstream;
+        place.policy_files.extend(upstream_ca.iter().cloned());
+        run.use_upstream(upstream::Settings { resolvers: resolver, ca_files: upstream_ca })?;
     }
     run.profile = run.gate.policy().choose(&place.profile)?.name().clone();
     launcher.send(&Reply::Welcome(place))?;

@@ -49,6 +49,8 @@ pub enum Reply {
 #[derive(Serialize, Deserialize)]
 pub struct Place {
     pub profile: String,
+    /// Whether the policy is that of a `serve`.
+    pub has_shared_policy: bool,
     pub state_dir: PathBuf,
     pub secrets: Vec<PathBuf>,
     pub policy_files: Vec<PathBuf>,
@@ -69,6 +71,6 @@ impl Place {
         policy_files.extend(certificates.map(|path| os::absolute(path)));
         let secrets =
             settings.tls.iter().map(|ca| os::absolute(&ca.key)).chain([state_dir.clone()]).collect();
-        Self { profile: profile.into(), state_dir, secrets, policy_files }
+        Self { profile: profile.into(), has_shared_policy: false, state_dir, secrets, policy_files }
     }
 }

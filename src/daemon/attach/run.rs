@@ -13,9 +13,9 @@ use crate::audit::{Actor, Event, Id, Kind, Log, RunEnd, Subject};
 use crate::config::Flags;
 use crate::daemon::{Loaded, Parts};
 use crate::gate::{Gate, Identity};
-use crate::os::{Channel, FileError};
+use crate::os::{self, Channel, FileError};
 use crate::tls::{self, Trust};
-use crate::upstream::Upstream;
+use crate::upstream::{self, Upstream};
 
 pub struct Run<'a> {
     parts: &'a Parts,
@@ -52,18 +52,31 @@ impl<'a> Run<'a> {
         place.secrets.extend(own.secrets);
         place.policy_files.extend(own.policy_files);
 
-        if ![&self.parts.settings.upstream, &Default::default()].contains(&&settings.upstream) {
-            self.upstream =
-                Upstream::new(&settings.upstream, &Trust::load(&settings.upstream.ca_files)?).into();
-            self.upkeep.push(AbortOnDropHandle::new(tokio::spawn(self.upstream.clone().upkeep())));
-            for file in &settings.upstream.ca_files {
-                self.more_roots += &tls::to_pem(&tls::read_certificates(file)?);
-            }
-        }
+        self.use_upstream(settings.upstream.clone())?;
         let (gate, _, upkeep) =
             loaded.into_gate(|policy| self.parts.gate.for_run(policy, self.actor.clone()))?;
         self.gate = gate;
         self.upkeep.push(AbortOnDropHandle::new(tokio::spawn(upkeep)));
+        Ok(())
+    }
+
+    /// Its resolvers replace the gateway's, and its roots add to the gateway's.
+    pub fn use_upstream(
+        &mut self,
+        upstream::Settings { resolvers, mut ca_files }: upstream::Settings,
+    ) -> Result<(), Failure> {
+        let shared = &self.parts.settings.upstream;
+        ca_files.retain(|file| !shared.ca_files.iter().any(|known| os::absolute(known) == *file));
+        for file in &ca_files {
+            self.more_roots += &tls::to_pem(&tls::read_certificates(file)?);
+        }
+        let resolvers = if resolvers.is_empty() { shared.resolvers.clone() } else { resolvers };
+        let own = upstream::Settings { resolvers, ca_files: [&shared.ca_files[..], &ca_files].concat() };
+        if own != *shared {
+            let _entered = self.parts.runtime.enter();
+            self.upstream = Upstream::new(&own, &Trust::load(&own.ca_files)?).into();
+            self.upkeep.push(AbortOnDropHandle::new(tokio::spawn(self.upstream.clone().upkeep())));
+        }
         Ok(())
     }
 

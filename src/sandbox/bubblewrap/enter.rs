@@ -31,7 +31,7 @@ pub struct Entry {
     pub stand_in: Option<u32>,
     /// Folders to mount memory on. bubblewrap's own would let files there be executed.
     pub in_memory: [PathBuf; 2],
-    pub memory: u64,
+    pub room_in_memory: u64,
 }
 
 /// Becomes bubblewrap, or reports why it could not. It must be the process's only thread.
@@ -53,7 +53,7 @@ fn become_bubblewrap(entry: &Entry, channel: &OwnedFd) -> Result<Infallible, Str
     entry
         .in_memory
         .iter()
-        .try_for_each(|place| mount_memory(place, entry.memory))
+        .try_for_each(|place| mount_memory(place, entry.room_in_memory))
         .map_err(step("mount /tmp"))?;
 
     let mut bwrap = Command::new(&entry.bwrap);

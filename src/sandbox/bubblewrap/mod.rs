@@ -43,7 +43,7 @@ pub fn launch(plan: &Plan, folder: &mut Folder) -> Result<Launched, Error> {
         options: options::for_plan(plan, folder, &mounts.list, &in_memory, oom_counter.as_deref())?,
         program: folder.own_program()?,
         stand_in: folder.stand_in(),
-        memory: plan.limits.memory,
+        room_in_memory: plan.room_in_memory(),
         bwrap,
         entrances,
         in_memory,

@@ -88,6 +88,16 @@ impl Options {
 
 /// What must not be seen, and lies within a system folder.
 fn private_parts(plan: &Plan) -> Result<Vec<PathBuf>, Error> {
+    if let Some(path) = plan
+        .hidden
+        .iter()
+        .find(|path| SYSTEM_FOLDERS.iter().any(|folder| Path::new(folder).starts_with(path)))
+    {
+        return Err(Error::Plan(format!(
+            "all of {} cannot be hidden; name what is in it, or use --image",
+            path.display()
+        )));
+    }
     let is_shown =
         |path: &PathBuf| SYSTEM_FOLDERS.iter().any(|folder| path.starts_with(folder) && path != *folder);
     // Those in use. Looking through all of /usr for the rest would take longer than most runs.

@@ -84,6 +84,8 @@ async fn serve_podman(podman: &Path, folder: &Path) -> Result<(String, Option<Ch
     let socket = folder.join(format!("podman-{}", std::process::id()));
     let url = format!("unix://{}", socket.display());
     let mut command = Command::new(podman);
+    // It leaves a file named `oom` where it runs.
+    command.current_dir(folder);
     os::tie_to_this_thread(command.as_std_mut());
     command.args(["system", "service", "--time", "30", &url]).process_group(0).kill_on_drop(true);
     let mut service = command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;

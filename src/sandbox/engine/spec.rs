@@ -60,7 +60,7 @@ impl Spec<'_> {
             }
             _ => (None, limits.memory, limits.pids_ceiling()),
         };
-        let tmp = format!("rw,noexec,nosuid,nodev,size={},mode=1777", limits.memory);
+        let tmp = format!("rw,noexec,nosuid,nodev,size={},mode=1777", self.plan.room_in_memory());
         // Podman would make these writable.
         let sealed =
             ["/run", "/var/tmp"].into_iter().filter(|_| engine.is_podman).map(|place| (place, "ro".into()));
@@ -84,7 +84,7 @@ impl Spec<'_> {
             tmpfs: Some(
                 sealed.chain([("/tmp", tmp)]).map(|(place, options)| (place.into(), options)).collect(),
             ),
-            shm_size: Some(limits.memory as i64),
+            shm_size: Some(self.plan.room_in_memory() as i64),
             memory: Some(memory as i64),
             memory_swap: Some(memory as i64),
             cpu_period: Some(CPU_PERIOD as i64),

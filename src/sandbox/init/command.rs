@@ -45,7 +45,8 @@ pub fn prepare(job: &Job, channel: &Channel) -> io::Result<(Command, Option<File
         hand_over(Stream::Input, input.1.into())?;
         hand_over(Stream::Output, output.0.into())?;
         hand_over(Stream::Errors, errors.0.into())?;
-        command.stdin(input.0).stdout(output.1).stderr(errors.1);
+        command.stderr(if job.merge_streams { output.1.try_clone()? } else { errors.1 });
+        command.stdin(input.0).stdout(output.1);
         return Ok((command, None));
     };
     let (outer, inner) = open_terminal(size)?;

@@ -118,8 +118,8 @@ fn obey(channel: &Channel, lookout: &Lookout, terminal: Option<File>) -> ! {
 
 /// It fails if a server of the command's own has that port on every address.
 fn listen(address: SocketAddr, lookout: &Lookout) -> Vec<OwnedFd> {
-    lookout.expect_connections_to(address);
-    os::listen(address).map(OwnedFd::from).into_iter().collect()
+    let listener = os::listen(address).inspect(|_| lookout.expect_connections_to(address));
+    listener.map(OwnedFd::from).into_iter().collect()
 }
 
 /// Every process in the sandbox but this one.

@@ -64,11 +64,12 @@ pub fn refuse_dangerous_calls(can_write_to_host: bool) -> io::Result<()> {
     // The watchdog has the same user as the command, which must not stop or starve it.
     let newest = rustix::thread::gettid().as_raw_pid() as u64;
     forbidden.extend(MEDDLING.iter().map(|&(call, at)| (call, vec![(at, Ne, 0), (at, Le, newest)])));
-    // A program left on the host with one of these bits would run as its owner, for anyone.
-    for bit in [S_ISUID, S_ISGID].into_iter().filter(|_| can_write_to_host) {
-        forbidden.extend(SETTING_A_MODE.iter().map(|&(call, at)| (call, vec![has_bits(at, bit)])));
+    // A program left on the host with this bit would run as its owner, for anyone. Setgid must stay, since
+    // shared folders have it and no filter can tell a folder from a file.
+    if can_write_to_host {
+        forbidden.extend(SETTING_A_MODE.iter().map(|&(call, at)| (call, vec![has_bits(at, S_ISUID)])));
         for making in [O_CREAT, O_TMPFILE] {
-            let case = |&(call, at)| (call, vec![has_bits(at, making as u32), has_bits(at + 1, bit)]);
+            let case = |&(call, at)| (call, vec![has_bits(at, making as u32), has_bits(at + 1, S_ISUID)]);
             forbidden.extend(OPENING.iter().map(case));
         }
     }

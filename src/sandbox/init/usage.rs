@@ -88,9 +88,9 @@ pub fn nameless_files(processes: &[Process]) -> Nameless {
 }
 
 /// Stops counting once it is past `enough`. A sparse file counts in full, as it would when copied out.
-pub fn scratch_size(enough: u64) -> io::Result<u64> {
+pub fn scratch_size(enough: u64, locked: Locked) -> io::Result<u64> {
     let mut total = 0;
-    os::walk(SCRATCH.as_ref(), Locked::Open, |found| {
+    os::walk(SCRATCH.as_ref(), locked, |found| {
         if let Some(file) = found.stat() {
             let size = (file.st_blocks as u64 * 512).max(file.st_size as u64);
             let names = if found.kind.is_dir() { 1 } else { (file.st_nlink as usize).max(1) };

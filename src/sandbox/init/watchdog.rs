@@ -13,6 +13,7 @@ use rustix::process::{Signal, kill_process};
 
 use super::signal_all;
 use super::usage::{self, Nameless, Process};
+use crate::os::Locked;
 use crate::sandbox::Limits;
 use crate::sandbox::protocol::{Breach, Job};
 
@@ -31,6 +32,7 @@ struct State {
     is_sparing: bool,
     guards: Vec<(PathBuf, (u64, u64))>,
     began: Instant,
+    has_ended: bool,
     breach: Option<Breach>,
     has_killed_a_hog: bool,
     oom_kills_before: u64,
@@ -58,11 +60,12 @@ impl Watchdog {
             is_sparing: job.terminal.is_some(),
             guards: guards.collect::<io::Result<_>>()?,
             began: now,
+            has_ended: false,
             breach: None,
             has_killed_a_hog: false,
             oom_kills_before: usage::oom_kills(),
             nameless: (Nameless::default(), now),
-            scratch: Measured { size: 0, most_free_since: 0, next_due: now },
+            scratch: Measured { size: 0, most_free_since: usage::free_space(), next_due: now },
             cpu: (Duration::ZERO, now),
             cpu_debt: Duration::ZERO,
         })))
@@ -90,7 +93,7 @@ impl Watchdog {
     /// When the command has exited with `code`, perhaps because it met a limit since the last look.
     pub fn last_look(&self, code: u8) -> Option<Breach> {
         let mut state = self.0.lock();
-        state.scratch.next_due = Instant::now();
+        state.has_ended = true;
         state.look();
         let was_the_hog =
             code == KILLED && (state.has_killed_a_hog || usage::oom_kills() > state.oom_kills_before);
@@ -163,13 +166,22 @@ impl State {
     }
 
     fn is_scratch_full(&mut self) -> io::Result<bool> {
-        let began = Instant::now();
-        if began >= self.scratch.next_due || self.is_disk_filling() {
+        let (began, is_urgent) = (Instant::now(), self.has_ended || self.is_disk_filling());
+        if is_urgent || began >= self.scratch.next_due {
             let most_free_since = usage::free_space();
-            let size = usage::scratch_size(self.limits.scratch)
-                .map_err(|error| io::Error::other(format!("cannot measure /scratch: {error}")))?;
-            let next_due = began + (began.elapsed() * WALK_SHARE).min(Duration::from_mins(1));
-            self.scratch = Measured { size: size + self.nameless.0.on_scratch, most_free_since, next_due };
+            // Opening a folder that the command has locked changes its mode, so that waits until it matters.
+            match usage::scratch_size(
+                self.limits.scratch,
+                if is_urgent { Locked::Open } else { Locked::Fail },
+            ) {
+                Ok(size) => {
+                    (self.scratch.size, self.scratch.most_free_since) =
+                        (size + self.nameless.0.on_scratch, most_free_since)
+                }
+                Err(error) if error.kind() == io::ErrorKind::PermissionDenied && !is_urgent => {}
+                Err(error) => return Err(io::Error::other(format!("cannot measure /scratch: {error}"))),
+            }
+            self.scratch.next_due = began + (began.elapsed() * WALK_SHARE).min(Duration::from_mins(1));
         }
         Ok(self.scratch.size > self.limits.scratch)
     }

@@ -32,7 +32,7 @@ pub fn inputs_go_in_and_only_regular_files_come_out(rig: &Rig) {
         Ran::of(rig.program("sh").args(["-c", "find out precious ! -type d -printf '%p %y %m\n' | sort"]));
     assert_eq!(
         found.out,
-        "out/deep/er/file f 644\nout/folder l 777\nout/report f 755\nprecious/file f 644\n"
+        "out/deep/er/file f 600\nout/folder l 777\nout/report f 755\nprecious/file f 644\n"
     );
     assert_eq!([rig.read("out/report"), rig.read("precious/file")], ["made\n", "precious"]);
 
@@ -77,7 +77,7 @@ pub fn a_writable_workspace_keeps_git_and_policy_safe_and_its_changes_are_logged
         "{FAILS}; rm old; echo more >>edited; mkdir src; echo code >src/new; mv src/new moved; echo .. >.git/commondir
         for file in .git/config .git/hooks/pre-commit conf/team/rules.toml; do fails sh -c \"echo evil >$file\"; done
         for name in .git .git/config .git/hooks conf conf/team conf/team/rules.toml; do fails perl -e 'rename $ARGV[0], q(aside) or die' $name; done
-        fails chmod u+s moved; fails chmod g+s moved; fails perl -e 'sysopen F, q(setuid), 0101, 04755 or die'"
+        fails chmod u+s moved; mkdir shared; chmod 2775 shared; fails perl -e 'sysopen F, q(setuid), 0101, 04755 or die'"
     );
     let ran = rig.run("--workspace work --writable --allowlist work/conf/team/rules.toml", &script).ok();
     assert_eq!(ran.out, "");

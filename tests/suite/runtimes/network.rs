@@ -144,5 +144,6 @@ pub fn without_its_gateway_a_run_has_no_network(rig: &Rig) {
     let ran = Ran::from(child.wait_with_output().unwrap()).ok();
     assert!(ran.out == "done\n" && ran.err.contains("no network"), "{ran:#?}");
     assert_eq!(rig.origin.targets(), ["/proxied", "/direct"]);
+    assert!(rig.record()["hosts"].is_null());
     assert!(rig.event(json!({"event": "run_end", "outcome": "exited"}))["record_sha256"].is_string());
 }

@@ -64,11 +64,14 @@ pub fn run(request: &Request) -> Result<Finished, Failure> {
             Err(fault) => (Err(fault.into()), None),
         };
         let sweeping = tokio::task::spawn_blocking(|| drop(folder));
-        let (end, remains) =
+        let (end, mut remains) =
             ended.unwrap_or_else(|fault| (End::NotStarted(fault.to_string()), Remains::default()));
+        let exit = remains.exit.take();
         verdict::enter(&mut run.record, end, remains);
         let (finished, _running) = run.finish().await;
-        sweeping.await?;
+        for work in exit.into_iter().chain([sweeping]) {
+            work.await?;
+        }
         Ok(finished)
     })
 }
@@ -137,6 +140,9 @@ impl Run<'_> {
             writable: *writable,
         };
         self.record.mounts = plan.shares.iter().map(mount).collect();
+        if !self.request.inputs.is_empty() {
+            folder.make_dir("inputs")?;
+        }
         self.record.inputs =
             inputs::copy(&self.request.inputs, &folder.inputs(), &plan.hidden, plan.limits.scratch)?;
         if self.request.out.is_some() {

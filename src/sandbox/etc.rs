@@ -49,7 +49,7 @@ pub fn replacements(folder: &Folder, (uid, gid): (u32, u32)) -> Result<Vec<Share
         .into();
     for (name, content) in files {
         shares.push(Share {
-            source: folder.write(name, content)?,
+            source: folder.write(&format!("own/{name}"), content)?,
             target: Path::new("/etc").join(name),
             writable: false,
         });

@@ -39,13 +39,12 @@ impl Folder {
         folder.leave(|_| {})?;
 
         folder.janitor = Some(Janitor::hire(&folder.path).at("start a janitor for", &folder.path)?);
-        for name in ["inputs", "own"] {
-            folder.make_dir(name)?;
-        }
+        folder.make_dir("own")?;
         folder.make_writable_dir("scratch")?;
         Ok(folder)
     }
 
+    /// It exists only if the run has some.
     pub fn inputs(&self) -> PathBuf {
         self.path.join("inputs")
     }
@@ -77,7 +76,7 @@ impl Folder {
         self.stand_in
     }
 
-    pub(super) fn make_dir(&self, name: &str) -> Result<PathBuf, FileError> {
+    pub fn make_dir(&self, name: &str) -> Result<PathBuf, FileError> {
         let path = self.path.join(name);
         fs::create_dir_all(&path).and_then(|()| set_mode(&path, 0o755)).at("create", &path).map(|()| path)
     }

@@ -152,7 +152,7 @@ impl Sandbox {
 
     /// Kills whatever is still running. `has_reported` is whether `Report::Ended` came.
     pub async fn end(self, folder: &mut Folder, has_reported: bool) -> Result<Remains, Error> {
-        let Launched { mut instance, link: Link { orders, reports }, .. } = self.0;
+        let Launched { instance, link: Link { orders, reports }, .. } = self.0;
         drop((orders, reports));
         instance.end(folder, has_reported).await
     }

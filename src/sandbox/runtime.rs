@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use tokio::sync::mpsc;
+use tokio::task::JoinHandle;
 
 use super::plan::Held;
 use super::protocol::{Order, Report};
@@ -34,9 +35,9 @@ pub trait Instance {
         Ok(())
     }
 
-    /// Afterwards no process is left, and the folder's scratch has whatever is to be carried out.
+    /// Afterwards none of the command's processes is left, and the folder's scratch has whatever is to be carried out.
     /// `has_reported` is whether `init` has said how the command ended, so that nothing need be found out.
-    async fn end(&mut self, folder: &mut Folder, has_reported: bool) -> Result<Remains, Error>;
+    async fn end(self: Box<Self>, folder: &mut Folder, has_reported: bool) -> Result<Remains, Error>;
 }
 
 #[derive(Default)]
@@ -44,6 +45,8 @@ pub struct Remains {
     pub ran_out_of_memory: bool,
     /// What the runtime itself printed.
     pub last_words: String,
+    /// The runtime's own exit, which nothing but the launcher's has to wait for.
+    pub exit: Option<JoinHandle<()>>,
 }
 
 /// Dropping `orders` hangs up, and `init` exits.

@@ -32,8 +32,8 @@ enum Cover {
 
 pub fn mounts(plan: &Plan, folder: &mut Folder) -> Result<Mounts, Error> {
     let mut mounts = Mounts::default();
-    for (name, target, writable) in [("scratch", SCRATCH, true), ("inputs", INPUTS, false)] {
-        mounts.list.push(Share { source: folder.path().join(name), target: target.into(), writable });
+    for (source, target, writable) in [(folder.scratch(), SCRATCH, true), (folder.inputs(), INPUTS, false)] {
+        mounts.list.extend(source.exists().then(|| Share { source, target: target.into(), writable }));
     }
     let Plan { shares, hidden, .. } = plan;
     for (index, share) in shares.iter().enumerate() {

@@ -37,9 +37,6 @@ impl Leftovers {
 
 /// All but a container. While there is one the list stays, for whoever comes next.
 pub fn remove_local(folder: &Path, leftovers: &Leftovers) -> Result<(), FileError> {
-    for cgroup in &leftovers.cgroups {
-        patiently(|| gone(fs::remove_dir(cgroup))).at("remove the cgroup", cgroup)?;
-    }
     // The user's own files are mounted here. Nothing below runs unless each mount point has gone.
     for place in fs::read_dir(folder.join("mounts")).into_iter().flatten().flatten() {
         let _ = unmount(place.path(), UnmountFlags::DETACH | UnmountFlags::NOFOLLOW);
@@ -47,8 +44,13 @@ pub fn remove_local(folder: &Path, leftovers: &Leftovers) -> Result<(), FileErro
         gone(fs::remove_file(&place).or_else(|_| fs::remove_dir(&place))).at("unmount", &place)?;
     }
     gone(fs::remove_dir(folder.join("mounts"))).at("unmount what is in", folder)?;
-    let scratch = folder.join("scratch");
-    patiently(|| os::remove_tree(&scratch)).at("remove", &scratch)?;
+    for part in ["scratch", "inputs", "own"].map(|name| folder.join(name)) {
+        patiently(|| os::remove_tree(&part)).at("remove", &part)?;
+    }
+    // Last, since the runtime may still be exiting.
+    for cgroup in &leftovers.cgroups {
+        patiently(|| gone(fs::remove_dir(cgroup))).at("remove the cgroup", cgroup)?;
+    }
     if leftovers.container.is_none() {
         os::remove_tree(folder).at("remove", folder)?;
         folder.parent().map(fs::remove_dir);
@@ -84,7 +86,9 @@ fn patiently(attempt: impl Fn() -> io::Result<()>) -> io::Result<()> {
             Err(error)
                 if matches!(error.kind(), DirectoryNotEmpty | ResourceBusy) && began.elapsed() < PATIENCE =>
             {
-                std::thread::sleep(Duration::from_millis(2));
+                std::thread::sleep(
+                    began.elapsed().clamp(Duration::from_micros(100), Duration::from_millis(20)),
+                );
             }
             result => return result,
         }

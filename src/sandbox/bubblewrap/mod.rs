@@ -64,17 +64,32 @@ pub fn launch(plan: &Plan, folder: &mut Folder) -> Result<Launched, Error> {
 
 #[async_trait::async_trait(?Send)]
 impl Instance for Process {
-    async fn end(&mut self, _: &mut Folder, _: bool) -> Result<Remains, Error> {
-        if timeout(STOP_PATIENCE, self.child.wait()).await.is_err() {
-            self.child.kill().await?;
+    async fn end(mut self: Box<Self>, _: &mut Folder, has_reported: bool) -> Result<Remains, Error> {
+        if has_reported {
+            let exit = tokio::spawn(async move { drop(self.exit().await) });
+            return Ok(Remains { exit: Some(exit), ..Remains::default() });
         }
+        self.exit().await?;
         let mut words = Vec::new();
         if let Some(errors) = self.child.stderr.take() {
             let _ = timeout(STOP_PATIENCE, errors.take(MAX_LAST_WORDS as u64).read_to_end(&mut words)).await;
         }
         let ran_out_of_memory =
             self.oom_counter.as_deref().is_some_and(|counter| cgroup::oom_kills(counter) > 0);
-        Ok(Remains { ran_out_of_memory, last_words: String::from_utf8_lossy(&words).trim().into() })
+        Ok(Remains {
+            ran_out_of_memory,
+            last_words: String::from_utf8_lossy(&words).trim().into(),
+            exit: None,
+        })
+    }
+}
+
+impl Process {
+    async fn exit(&mut self) -> io::Result<()> {
+        match timeout(STOP_PATIENCE, self.child.wait()).await {
+            Ok(status) => status.map(drop),
+            Err(_) => self.child.kill().await,
+        }
     }
 }
 

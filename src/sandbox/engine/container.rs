@@ -47,7 +47,7 @@ impl Instance for Container {
         Transfer { api: &self.engine.api, container: &self.made.name, folder }.send_own_files(&[bundle]).await
     }
 
-    async fn end(&mut self, folder: &mut Folder, has_reported: bool) -> Result<Remains, Error> {
+    async fn end(mut self: Box<Self>, folder: &mut Folder, has_reported: bool) -> Result<Remains, Error> {
         let (api, name) = (&self.engine.api, &self.made.name);
         let mut remains = Remains::default();
         match timeout(STOP_PATIENCE, &mut self.exit).await {

@@ -35,7 +35,9 @@ impl Transfer<'_> {
     }
 
     pub async fn send_inputs_and_scratch(&self, (uid, gid): (u32, u32)) -> Result<(), Error> {
-        self.upload(INPUTS, |archive| archive.append_dir_all("", self.folder.inputs())).await?;
+        if self.folder.inputs().exists() {
+            self.upload(INPUTS, |archive| archive.append_dir_all("", self.folder.inputs())).await?;
+        }
         self.upload(SCRATCH, |archive| {
             // "/" is the volume itself, which would otherwise stay root's.
             let wants_out = self.folder.scratch().join("out").exists();

@@ -24,6 +24,10 @@ use crate::config::{Flags, PlaceFlags, PolicyFlags, Problems, Settings, Upstream
 use crate::{launcher, sandbox};
 
 pub fn main() -> ExitCode {
+    // Each run starts these helpers, which should not pay for building the whole command line's parser.
+    if let Some(played) = sandbox::Role::play_if_asked() {
+        return exit_code(played.inspect_err(|error| output::say(format_args!("egressd: {error}"))).is_ok());
+    }
     let command = Cli::parse().command;
     output::start_diagnostics();
     let on_error = if matches!(command, Command::Run(_)) { launcher::COULD_NOT_START } else { 1 };
@@ -37,9 +41,6 @@ pub fn main() -> ExitCode {
         Command::Log(Log::Show(args)) => log_show::main(args),
         Command::Log(Log::Verify(args)) => log_verify::main(args),
         Command::Runs(command) => runs::main(command),
-        Command::Sandbox { role, argument } => {
-            role.play(&argument).map(|()| ExitCode::SUCCESS).map_err(Into::into)
-        }
     };
     result.unwrap_or_else(|error| {
         // As in `egressd log show | head`.
@@ -82,8 +83,6 @@ enum Command {
     /// Read or verify the audit log
     #[command(subcommand)]
     Log(Log),
-    #[command(name = sandbox::ROLE_COMMAND, hide = true)]
-    Sandbox { role: sandbox::Role, argument: PathBuf },
 }
 
 #[derive(Subcommand)]

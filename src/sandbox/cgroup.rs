@@ -10,11 +10,8 @@ use super::plan::{Held, Limits};
 use crate::os::FileError;
 
 /// Where bubblewrap is told to show it, and where engines show each version's.
-pub const OOM_COUNTERS_INSIDE: [&str; 3] = [
-    "/run/egressd/memory.events",
-    "/sys/fs/cgroup/memory.events",
-    "/sys/fs/cgroup/memory/memory.oom_control",
-];
+pub const OOM_COUNTERS_INSIDE: [&str; 3] =
+    ["/run/memory.events", "/sys/fs/cgroup/memory.events", "/sys/fs/cgroup/memory/memory.oom_control"];
 /// In microseconds.
 pub const CPU_PERIOD: u64 = 100_000;
 

@@ -22,7 +22,7 @@ use std::ffi::OsString;
 use std::fs::File;
 use std::io;
 use std::num::NonZero;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 pub use environment::client_variables;
 pub use folder::Folder;
@@ -36,15 +36,13 @@ use crate::os::{FileError, Parcel};
 use protocol::Job;
 use runtime::{Launched, Link};
 
-/// The hidden command under which this program plays a `Role`.
-pub const ROLE_COMMAND: &str = "sandbox";
-
 /// Where a sandbox has egressd's own files.
 const OWN_FILES: &str = "/run/egressd";
 
 pub struct Sandbox(Launched);
 
-#[derive(Clone, Copy, clap::ValueEnum)]
+/// The helper processes of a run, all of which are this program.
+#[derive(Clone, Copy)]
 pub enum Role {
     Enter,
     Init,
@@ -159,16 +157,21 @@ impl Sandbox {
 }
 
 impl Role {
-    pub fn play(self, argument: &Path) -> io::Result<()> {
+    /// None unless the process was started with a role's words and one argument.
+    pub fn play_if_asked() -> Option<io::Result<()>> {
+        let [command, name, argument] = std::env::args_os().skip(1).collect::<Vec<_>>().try_into().ok()?;
+        let role = [Self::Enter, Self::Init, Self::Janitor]
+            .into_iter()
+            .find(|role| [&command, &name] == role.words())?;
         let text = argument.to_string_lossy();
-        match self {
-            Self::Enter => bubblewrap::enter(text.parse().map_err(io::Error::other)?),
+        Some(match role {
+            Self::Enter => text.parse().map_err(io::Error::other).and_then(bubblewrap::enter),
             Self::Init => init::init(&text),
-            Self::Janitor => janitor::work(argument),
-        }
+            Self::Janitor => janitor::work(argument.as_ref()),
+        })
     }
 
     fn words(self) -> [&'static str; 2] {
-        [ROLE_COMMAND, ["enter", "init", "janitor"][self as usize]]
+        ["sandbox", ["enter", "init", "janitor"][self as usize]]
     }
 }

@@ -51,7 +51,6 @@ pub fn for_plan(
 
     options.mount(&etc::own_files(folder));
     if let Some(counter) = oom_counter {
-        folder.write("own/memory.events", "")?;
         options.mount(&Share {
             source: counter.into(),
             target: OOM_COUNTERS_INSIDE[0].into(),

@@ -10,12 +10,12 @@ use std::os::unix::fs::{FileExt, FileTypeExt};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use rustix::event::{PollFd, PollFlags, poll};
-use rustix::io::{Errno, ioctl_fionread, retry_on_intr};
+use rustix::event::PollFlags;
+use rustix::io::{Errno, ioctl_fionread};
 use rustix::pipe::{SpliceFlags, fcntl_setpipe_size, tee};
 
 use super::script::Taken;
-use crate::os;
+use crate::os::{self, wait_for};
 
 const BACKGROUND_PAUSE: Duration = Duration::from_millis(200);
 
@@ -31,12 +31,6 @@ pub fn feed(to: &File, taken: &Mutex<Taken>) -> io::Result<()> {
     } else {
         copy(&from, to, taken)
     }
-}
-
-pub fn wait_for(file: &impl AsFd, readiness: PollFlags) -> io::Result<PollFlags> {
-    let mut waiting = [PollFd::new(file, readiness)];
-    retry_on_intr(|| poll(&mut waiting, None))?;
-    Ok(waiting[0].revents())
 }
 
 fn lend(mut from: &File, mut to: &File, page: usize, taken: &Mutex<Taken>) -> io::Result<()> {

@@ -85,9 +85,7 @@ fn copy_file(from: &File, target: &Path, limit: u64) -> io::Result<(String, u64)
 
 /// Its hash is that of the lines that `sha256sum` would print for its files, in the order of their names' bytes.
 fn copy_folder(source: &Path, target: &Path, hidden: &[PathBuf], limit: u64) -> io::Result<(String, u64)> {
-    let make = |path: &Path| {
-        fs::create_dir(path).and_then(|()| fs::set_permissions(path, Permissions::from_mode(0o755)))
-    };
+    let make = |path: &Path| fs::create_dir(path).and_then(|()| os::set_mode(path, 0o755));
     make(target)?;
     let (mut hashes, mut total) = (BTreeMap::new(), 0);
     os::walk(source, Locked::Fail, |found| {

@@ -17,6 +17,7 @@ use tokio::sync::oneshot;
 use super::feed;
 use super::screen::Screen;
 use super::script::Taken;
+use crate::os;
 use crate::sandbox::Stream;
 
 /// Of the beginning, and as much of the end.
@@ -123,7 +124,7 @@ fn write_all(to: BorrowedFd, mut bytes: &[u8]) -> io::Result<()> {
     while !bytes.is_empty() {
         match rustix::io::write(to, bytes) {
             Ok(written) => bytes = &bytes[written..],
-            Err(Errno::AGAIN | Errno::INTR) => drop(feed::wait_for(&to, PollFlags::OUT)?),
+            Err(Errno::AGAIN | Errno::INTR) => drop(os::wait_for(&to, PollFlags::OUT)?),
             Err(error) => return Err(error.into()),
         }
     }

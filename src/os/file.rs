@@ -1,8 +1,8 @@
 //! Files that are private, whole or absent, and errors that name them.
 
-use std::fs::{self, DirBuilder, File};
+use std::fs::{self, DirBuilder, File, Permissions};
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 const MAX_LINKS: usize = 40;
@@ -56,6 +56,11 @@ pub fn links_on_the_way(path: &Path) -> Vec<PathBuf> {
         }
     }
     links
+}
+
+/// Whatever the umask.
+pub fn set_mode(path: &Path, mode: u32) -> io::Result<()> {
+    fs::set_permissions(path, Permissions::from_mode(mode))
 }
 
 pub fn create_private_dir(path: &Path) -> Result<(), FileError> {

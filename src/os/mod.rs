@@ -14,13 +14,17 @@ mod text;
 mod trace;
 mod tree;
 
+use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
+use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{Resource, Rlimit, getrlimit, getuid, setrlimit};
 
 pub use channel::{Channel, Parcel};
-pub use file::{At, FileError, absolute, create_private_dir, links_on_the_way, lock_dir, replace_file};
+pub use file::{
+    At, FileError, absolute, create_private_dir, links_on_the_way, lock_dir, replace_file, set_mode,
+};
 pub use idmap::mount_as;
 pub use isolate::{
     adopt_inherited, bring_up_loopback, close_inherited_on_exec, exit_at_once, ignore_signal, into_async,
@@ -75,4 +79,15 @@ pub fn random<const N: usize>() -> [u8; N] {
     let mut bytes = [0; N];
     aws_lc_rs::rand::fill(&mut bytes).expect("AWS-LC aborts sooner than return without entropy");
     bytes
+}
+
+/// The innermost error says what happened; the ones around it only say where.
+pub fn root_cause<'a>(error: &'a (dyn std::error::Error + 'static)) -> &'a (dyn std::error::Error + 'static) {
+    std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error)
+}
+
+pub fn wait_for(file: &impl AsFd, readiness: PollFlags) -> std::io::Result<PollFlags> {
+    let mut waiting = [PollFd::new(file, readiness)];
+    rustix::io::retry_on_intr(|| poll(&mut waiting, None))?;
+    Ok(waiting[0].revents())
 }

@@ -3,6 +3,7 @@
 use std::io;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
 
+use rustix::event::PollFlags;
 use seccompiler::sock_filter;
 
 pub struct Notifier(OwnedFd);
@@ -34,11 +35,7 @@ impl Notifier {
 
     /// Waits for a call, and fails it if `judge` gives an error number. False once no process has the filter.
     pub fn answer_next(&self, judge: impl FnOnce(&Call) -> Option<i32>) -> bool {
-        use rustix::event::{PollFd, PollFlags, poll};
-        let mut waiting = [PollFd::new(&self.0, PollFlags::IN)];
-        if rustix::io::retry_on_intr(|| poll(&mut waiting, None)).is_err()
-            || !waiting[0].revents().contains(PollFlags::IN)
-        {
+        if !super::wait_for(&self.0, PollFlags::IN).is_ok_and(|ready| ready.contains(PollFlags::IN)) {
             return false;
         }
         // SAFETY: it is made of integers, and the kernel wants it zeroed.

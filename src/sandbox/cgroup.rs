@@ -5,9 +5,8 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use super::Folder;
-use super::folder::set_mode;
 use super::plan::{Held, Limits};
-use crate::os::FileError;
+use crate::os::{FileError, set_mode};
 
 /// Where bubblewrap is told to show it, and where engines show each version's.
 pub const OOM_COUNTERS_INSIDE: [&str; 3] =

@@ -1,8 +1,8 @@
 //! A run's own folder on the host, which holds all that is made for it and a list of what is made elsewhere.
 
-use std::fs::{self, File, Permissions};
+use std::fs::{self, File};
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt, chown};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, chown};
 use std::path::{Path, PathBuf};
 
 use rustix::process::geteuid;
@@ -10,7 +10,7 @@ use rustix::process::geteuid;
 use super::Share;
 use super::janitor::Janitor;
 use super::sweep::{self, Leftovers};
-use crate::os::{self, At, FileError};
+use crate::os::{self, At, FileError, set_mode};
 
 pub(super) const NOBODY: u32 = 65534;
 
@@ -97,8 +97,8 @@ impl Folder {
         let Some(user) = self.stand_in else { return share.source.clone() };
         self.staged += 1;
         let place = self.path.join("mounts").join(self.staged.to_string());
-        // With no rights, so that an engine which cannot see the mount does not show an empty folder instead.
         let _ = self.make_dir("mounts");
+        // With no rights, so that an engine which cannot see the mount does not show an empty folder instead.
         let made = if share.source.is_dir() { fs::create_dir(&place) } else { fs::write(&place, "") };
         let mounted = made
             .and_then(|()| set_mode(&place, 0))
@@ -174,8 +174,4 @@ fn create_beneath(base: &Path, run: &str, stand_in: Option<u32>) -> io::Result<P
 /// Truncating or replacing a file would make ext4 write it to disk, which a run should not wait for.
 pub(super) fn append(path: &Path, content: &str) -> io::Result<()> {
     File::options().append(true).create(true).open(path)?.write_all(content.as_bytes())
-}
-
-pub(super) fn set_mode(path: &Path, mode: u32) -> io::Result<()> {
-    fs::set_permissions(path, Permissions::from_mode(mode))
 }

@@ -20,6 +20,7 @@ pub use body::{Metered, discard_upload};
 pub use resolver::Resolved;
 
 use crate::gate::{Direction, Permit};
+use crate::os::root_cause;
 use crate::policy::{Failure, Refusal};
 use crate::tls::Trust;
 use origin::{Connector, Origin};
@@ -131,9 +132,4 @@ fn spare_copy(request: &Request<Metered>, permit: &Permit) -> Option<Request<Met
         *copy.headers_mut() = request.headers().clone();
         copy
     })
-}
-
-/// The innermost error says what happened; the ones around it only say where.
-fn root_cause<'a>(error: &'a (dyn std::error::Error + 'static)) -> &'a (dyn std::error::Error + 'static) {
-    std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error)
 }

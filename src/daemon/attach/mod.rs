@@ -9,7 +9,6 @@ mod tally;
 
 use std::error::Error;
 use std::io;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
@@ -46,7 +45,7 @@ pub(super) fn listen(parts: &Arc<Parts>, socket: &Path) -> io::Result<()> {
     os::create_private_dir(&private).map_err(io::Error::other)?;
     let (draft, parts) = (private.join("socket"), parts.clone());
     let listener = os::listen_unix(&draft)?;
-    std::fs::set_permissions(&draft, std::fs::Permissions::from_mode(0o600))?;
+    os::set_mode(&draft, 0o600)?;
     std::fs::rename(&draft, socket).and_then(|()| std::fs::remove_dir(&private))?;
 
     let socket = socket.to_owned();
@@ -84,7 +83,7 @@ pub fn embed(loaded: Loaded, actor: Actor) -> Result<(Channel, Place, Embedded),
             }
         };
         let parts = &gateway.parts;
-        tell_of_failure(&launcher, Run::new(parts, &actor, &profile).host(&launcher));
+        tell_of_failure(&launcher, Run::new(parts, &actor).host(profile, &launcher));
         gateway.stop()
     })?;
     Ok((ours, place, thread))
@@ -109,7 +108,7 @@ fn welcome(parts: &Parts, launcher: &Channel) -> Result<(), Failure> {
     let has_other_config =
         flags.place.config.is_some() && same(&flags.place.config) != same(&parts.settings.file);
 
-    let mut run = Run::new(parts, &actor, "");
+    let mut run = Run::new(parts, &actor);
     if flags.has_rules() || has_other_config {
         run.bring_rules(flags, &mut place)?;
     } else {
@@ -119,7 +118,7 @@ fn welcome(parts: &Parts, launcher: &Channel) -> Result<(), Failure> {
         place.policy_files.extend(upstream_ca.iter().cloned());
         run.use_upstream(upstream::Settings { resolvers: resolver, ca_files: upstream_ca })?;
     }
-    run.profile = run.gate.policy().choose(&place.profile)?.name().clone();
+    let profile = run.gate.policy().choose(&place.profile)?.name().clone();
     launcher.send(&Reply::Welcome(place))?;
-    run.host(launcher)
+    run.host(profile, launcher)
 }

@@ -20,7 +20,6 @@ use crate::upstream::{self, Upstream};
 pub struct Run<'a> {
     parts: &'a Parts,
     actor: &'a Actor,
-    pub profile: Arc<str>,
     pub gate: Arc<Gate>,
     upstream: Arc<Upstream>,
     /// The roots that the run's own rules add, in PEM.
@@ -29,17 +28,9 @@ pub struct Run<'a> {
 }
 
 impl<'a> Run<'a> {
-    pub fn new(parts: &'a Parts, actor: &'a Actor, profile: &str) -> Self {
+    pub fn new(parts: &'a Parts, actor: &'a Actor) -> Self {
         let (gate, upstream) = (parts.gate.clone(), parts.upstream.clone());
-        Self {
-            parts,
-            actor,
-            profile: profile.into(),
-            gate,
-            upstream,
-            more_roots: String::new(),
-            upkeep: Vec::new(),
-        }
+        Self { parts, actor, gate, upstream, more_roots: String::new(), upkeep: Vec::new() }
     }
 
     /// The run is judged as it would be by a gateway of its own.
@@ -80,8 +71,8 @@ impl<'a> Run<'a> {
         Ok(())
     }
 
-    pub fn host(self, launcher: &Channel) -> Result<(), Failure> {
-        let Self { parts, actor, profile, gate, upstream, more_roots, upkeep: _kept } = self;
+    pub fn host(self, profile: Arc<str>, launcher: &Channel) -> Result<(), Failure> {
+        let Self { parts, actor, gate, upstream, more_roots, upkeep: _kept } = self;
         let mut bundle = File::from(memfd_create("bundle", MemfdFlags::CLOEXEC)?);
         write!(bundle, "{}{more_roots}", parts.bundle).and_then(|()| bundle.rewind())?;
         let (id, log) = (actor.run.unwrap_or_else(Id::fresh), gate.log());

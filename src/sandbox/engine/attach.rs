@@ -11,7 +11,6 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinHandle;
 
 use crate::os::{self, Channel};
-use crate::sandbox::folder::set_mode;
 use crate::sandbox::relay;
 use crate::sandbox::runtime::{Link, MAX_LAST_WORDS};
 
@@ -23,7 +22,7 @@ pub type Exit = JoinHandle<String>;
 pub fn listen(socket: &Path) -> io::Result<UnixListener> {
     let listener = os::listen_unix(socket)?;
     // The run's folder is what keeps others out.
-    set_mode(socket, 0o666)?;
+    os::set_mode(socket, 0o666)?;
     listener.set_nonblocking(true)?;
     UnixListener::from_std(listener)
 }

@@ -52,8 +52,8 @@ impl Endpoint {
             Self::Url(url) => (url.clone(), None),
             Self::PodmanOnDemand(podman) => serve_podman(podman, folder).await?,
         };
-        let unreachable = |cause: &dyn std::error::Error| {
-            let cause = std::iter::successors(Some(cause), |error| error.source()).last().unwrap_or(cause);
+        let unreachable = |cause: &(dyn std::error::Error + 'static)| {
+            let cause = os::root_cause(cause);
             let fix =
                 if url.starts_with("ssh:") { "forward its socket with `ssh -L`" } else { "is it running?" };
             Error::Engine(format!("cannot reach the container engine at {url}: {cause}; {fix}"))

@@ -39,20 +39,23 @@ impl Person<'_> {
         let answer = Answer { approved, actor: self.name.into(), time, until, used: false };
         let record = |case: &Case| {
             let (host, hearing) = (case.host.parse().ok(), case.hearing_of(&answer));
-            let (method, path) = (Some(&*case.method), Some(&*case.path));
+            let call = case.shown_call();
+            let subject = match &call {
+                Some(call) => Subject { call: Some(call), ..Subject::default() },
+                None => Subject {
+                    host: host.as_ref(),
+                    port: Some(case.port),
+                    path: Some(&case.path),
+                    ..Subject::default()
+                },
+            };
             (self.record)(&Event {
                 id: case.id.parse().ok(),
                 verdict: Some(if approved { Verdict::Allow } else { Verdict::Deny }),
                 actor: Some(&case.actor),
                 parent: case.parent.as_deref(),
                 profile: Some(&case.profile),
-                subject: Subject {
-                    host: host.as_ref(),
-                    port: Some(case.port),
-                    method,
-                    path,
-                    ..Subject::default()
-                },
+                subject: Subject { method: Some(&case.method), ..subject },
                 hearing: Some(&hearing),
                 ..Event::new(Kind::Review)
             })

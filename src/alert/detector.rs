@@ -43,8 +43,10 @@ impl Detector {
     }
 
     pub fn observe(&self, event: &Event, now: Timestamp) -> Vec<Raised> {
-        let is_traffic =
-            matches!(event.event, Kind::Connect | Kind::Request | Kind::Dns | Kind::Done | Kind::Bypass);
+        let is_traffic = matches!(
+            event.event,
+            Kind::Connect | Kind::Request | Kind::Dns | Kind::Done | Kind::Bypass | Kind::Tool
+        );
         if !is_traffic || event.is_unwatched || event.reason == Some(Reason::AgentBlocked) {
             return Vec::new();
         }

@@ -49,6 +49,9 @@ pub struct Outcome {
     pub reviewer: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub payload_sha256: Option<String>,
+    /// The beginning of a call's answer, as the agent got it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub result: Option<String>,
 }
 
 /// A secret that a scan has found, or the failure of the scan.

@@ -8,7 +8,7 @@ use percent_encoding::{CONTROLS, utf8_percent_encode};
 use serde::{Deserialize, Serialize, Serializer};
 
 use super::{Act, Alarm, Hearing, Id, Outcome, RunEnd};
-use crate::policy::{Ask, Citation, Host, Mode, Reason, Refusal};
+use crate::policy::{Ask, Citation, Host, Mode, Reason, Refusal, ShownCall};
 
 const MAX_LOGGED_PATH: usize = 1024;
 
@@ -72,6 +72,7 @@ pub enum Kind {
     Dns,
     Done,
     Bypass,
+    Tool,
     Review,
     Alert,
     File,
@@ -116,6 +117,8 @@ pub struct Subject<'a> {
     pub qtype: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub protocol: Option<&'a str>,
+    #[serde(flatten)]
+    pub call: Option<&'a ShownCall>,
 }
 
 impl<'a> Event<'a> {
@@ -184,7 +187,11 @@ impl Actor {
 
 impl<'a> From<&'a Ask> for Subject<'a> {
     fn from(ask: &'a Ask) -> Self {
+        if let Some(call) = ask.call() {
+            return Self { method: Some(call.method), call: Some(&call.shown), ..Self::default() };
+        }
         Self {
+            call: None,
             host: Some(ask.host()),
             port: ask.destination().map(|destination| destination.port),
             method: ask.request().map(|request| request.method.as_str()),
@@ -201,6 +208,7 @@ impl From<&Ask> for Kind {
             Ask::Lookup(..) => Self::Dns,
             Ask::Connect(_) => Self::Connect,
             Ask::Request(_) => Self::Request,
+            Ask::Call(_) => Self::Tool,
         }
     }
 }
@@ -213,6 +221,7 @@ impl Kind {
             Self::Dns => "dns",
             Self::Done => "done",
             Self::Bypass => "bypass",
+            Self::Tool => "tool",
             Self::Review => "review",
             Self::Alert => "alert",
             Self::File => "file",

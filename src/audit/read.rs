@@ -9,10 +9,12 @@ use std::time::{Duration, SystemTime};
 
 use jiff::Timestamp;
 use serde::Deserialize;
+use serde_json::value::RawValue;
 
 use super::Finding;
 use super::segment::{self, Folder, Lines};
 use crate::os::{At, FileError};
+use crate::policy::Feature;
 
 /// A stored event: its line, and the fields that commands filter by, show or judge again.
 #[derive(Deserialize)]
@@ -42,6 +44,13 @@ pub struct Record {
     pub method: Option<String>,
     pub path: Option<String>,
     pub qtype: Option<String>,
+    pub server: Option<String>,
+    pub tool: Option<String>,
+    pub resource: Option<String>,
+    pub prompt: Option<String>,
+    pub request: Option<String>,
+    pub arguments: Option<Box<RawValue>>,
+    pub sha256: Option<String>,
     pub mode: Option<String>,
     pub rule: Option<String>,
     pub status: Option<u16>,
@@ -85,8 +94,17 @@ impl Record {
         serde_json::from_str(&line).ok().map(|record| Self { line, ..record })
     }
 
-    /// As in `example.com:443/v1`.
+    /// What it asked of a tool server.
+    pub fn called(&self) -> Option<(Feature, &str)> {
+        let names = [&self.tool, &self.resource, &self.prompt, &self.request];
+        Feature::ALL.into_iter().zip(names).find_map(|(feature, name)| Some((feature, name.as_deref()?)))
+    }
+
+    /// As in `example.com:443/v1`, or `tickets/close_ticket`.
     pub fn target(&self) -> Option<String> {
+        if let Some(server) = &self.server {
+            return Some(self.called().map_or(server.clone(), |(_, name)| format!("{server}/{name}")));
+        }
         let host = self
             .host
             .as_ref()

@@ -18,6 +18,7 @@ mod log_payload;
 mod log_show;
 mod log_verify;
 mod manual;
+mod mcp;
 mod operator;
 mod output;
 mod presets;
@@ -49,10 +50,12 @@ pub fn main() -> ExitCode {
     }
     let command = Cli::parse().command;
     output::start_diagnostics();
-    let on_error = if matches!(command, Command::Run(_)) { launcher::COULD_NOT_START } else { 1 };
+    let on_error =
+        if matches!(command, Command::Run(_) | Command::Mcp(_)) { launcher::COULD_NOT_START } else { 1 };
     let result = match command {
         Command::Serve(args) => serve::main(args),
         Command::Run(args) => run::main(*args),
+        Command::Mcp(args) => mcp::main(*args),
         Command::Check(args) => check::main(args),
         Command::Explain(args) => explain::main(args),
         Command::Env(args) => env::main(args),
@@ -100,6 +103,8 @@ enum Command {
     Serve(serve::Args),
     /// Run a command in a throwaway sandbox whose only network is the gateway
     Run(Box<run::Args>),
+    /// Gate the calls to a stdio tool server, which runs in a sandbox of its own
+    Mcp(Box<mcp::Args>),
     /// List, show or stop runs
     #[command(subcommand)]
     Runs(runs::Command),

@@ -57,7 +57,7 @@ pub struct Listing {
 pub struct Reply {
     /// As `review list` has it
     id: String,
-    /// Give the same answer, for this long, to that agent's requests with that method, host and path
+    /// Give the same answer, for this long, to that agent's requests with that method, host and path, or its calls of that tool
     #[arg(long = "for", value_name = "DURATION", value_parser = parse_duration)]
     lasts: Option<Duration>,
     #[command(flatten)]
@@ -90,12 +90,12 @@ fn list(Listing { json, gateway }: Listing, only: Option<&str>) -> Outcome {
     };
     let (mut waiting, answered): (Vec<_>, Vec<_>) =
         open.into_iter().partition(|(case, _)| case.answer.is_none());
-    for (Case { id, method, host, path, actor, answer, .. }, _) in answered.iter().filter(|_| only.is_none())
-    {
+    for (case @ Case { id, method, actor, answer, .. }, _) in answered.iter().filter(|_| only.is_none()) {
         if let Some(Answer { approved, actor: person, until: Some(until), .. }) = answer {
             let (word, until) = (if *approved { "yes" } else { "no" }, until.strftime("%Y-%m-%d %H:%M:%SZ"));
             say(inert(&format!(
-                "egressd: {person}'s {word} to {id}, {method} {host}{path} from {}, stands until {until}",
+                "egressd: {person}'s {word} to {id}, {method} {} from {}, stands until {until}",
+                case.target(),
                 actor.agent
             )));
         }
@@ -113,10 +113,10 @@ fn list(Listing { json, gateway }: Listing, only: Option<&str>) -> Outcome {
 }
 
 fn describe(case: &Case, preview: &str, is_whole: bool) -> String {
-    let Case { id, actor, profile, host, port, method, path, causes, findings, size, .. } = case;
+    let Case { id, actor, profile, method, causes, findings, size, .. } = case;
     let waited = Timestamp::now().duration_since(case.time).as_secs();
     let mut lines = vec![
-        format!("{id}  {method} {host}:{port}{path}"),
+        format!("{id}  {method} {}", case.target()),
         format!(
             "  from {} in profile {profile}, {waited} s ago, with a body of {size} bytes; held by `{}`",
             actor.agent,

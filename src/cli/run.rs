@@ -11,12 +11,14 @@ use super::{Outcome, SharedFlags, summary};
 use crate::audit::{Actor, Id};
 use crate::config::{Flags, GitPush, parse_duration, parse_git_push, parse_host, parse_size};
 use crate::credential::Offer;
-use crate::launcher::{self, COULD_NOT_START, Request};
+use crate::launcher::{self, COULD_NOT_START, Request, Tools};
 use crate::os;
 use crate::sandbox::{Limits, Runtime};
 
 const MIN_MEMORY: u64 = 16 << 20;
 const MIN_SCRATCH: u64 = 64 << 10;
+/// A tool server lasts as long as its client does.
+const SERVER_TIMEOUT: Duration = Duration::from_hours(30 * 24);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -118,6 +120,13 @@ struct LimitFlags {
 }
 
 pub fn main(args: Args) -> Outcome {
+    launch(args, None)
+}
+
+pub fn launch(mut args: Args, tools: Option<Tools>) -> Outcome {
+    if tools.is_some() {
+        args.limits.timeout.get_or_insert(SERVER_TIMEOUT);
+    }
     let Args { runtime: RuntimeFlags { image, runtime, network }, files, .. } = args;
     let runtime = runtime.unwrap_or(if image.is_some() { Runtime::Docker } else { Runtime::Bubblewrap });
     match (&runtime, &image) {
@@ -155,6 +164,7 @@ pub fn main(args: Args) -> Outcome {
         runtime,
         image,
         network,
+        tools,
     })?;
     summary::lines(&finished).into_iter().for_each(say);
     os::exit_at_once(finished.record.exit_code.unwrap_or(COULD_NOT_START))

@@ -1,4 +1,4 @@
-//! Reads `[[allow]]` and `[[deny]]` entries, from files, presets and `--allow`.
+//! Reads allowlists, from files, presets and `--allow`.
 
 use std::path::{Path, PathBuf};
 
@@ -8,14 +8,15 @@ use ipnet::IpNet;
 use super::problem::Place;
 use super::table::{self, Table};
 use super::values::{self, TypedHost};
-use super::{Loader, denylist};
+use super::{Loader, denylist, tools};
 use crate::os::{self, At, FileError};
 use crate::policy::{
-    AfterSensitive, Citation, Deny, Entry, HostPattern, Methods, Mode, Review, Scheme, Terms, parse_range,
+    AfterSensitive, Citation, Deny, Entry, HostPattern, Methods, Mode, Review, Scheme, Terms, ToolGrant,
+    parse_range, parse_server_name,
 };
 
 /// What only an inspected entry can enforce.
-const NEEDS_INSPECTION: [&str; 9] = [
+const NEEDS_INSPECTION: [&str; 10] = [
     "methods",
     "paths",
     "websocket",
@@ -25,6 +26,7 @@ const NEEDS_INSPECTION: [&str; 9] = [
     "on_secret",
     "review",
     "redact",
+    "mcp",
 ];
 
 const USUAL_METHODS: [&str; 7] = ["get", "head", "post", "put", "patch", "delete", "options"];
@@ -33,6 +35,7 @@ const USUAL_METHODS: [&str; 7] = ["get", "head", "post", "put", "patch", "delete
 pub struct Rules {
     pub entries: Vec<Entry>,
     pub denies: Vec<Deny>,
+    pub tools: Vec<ToolGrant>,
 }
 
 impl Rules {
@@ -87,15 +90,18 @@ impl Rules {
 
     fn add_file(&mut self, loader: &Loader, file: &Table) {
         let owner = file.text("owner");
-        for entry in file.tables("allow") {
+        let check_owner = |entry: &Table| {
             if !entry.has("owner") && !file.has("owner") {
                 entry.error(
                     "owner",
                     "is required: who answers for this entry, here or at the top of the file",
                 );
             }
-            self.entries.extend(read_allow(&entry, &owner));
-        }
+        };
+        self.entries
+            .extend(file.tables("allow").inspect(check_owner).filter_map(|entry| read_allow(&entry, &owner)));
+        let grants = file.tables("tool").inspect(check_owner).filter_map(|grant| tools::read(&grant, &owner));
+        self.tools.extend(grants.flatten());
         self.denies.extend(file.tables("deny").filter_map(|entry| read_deny(loader, &entry, &owner)));
     }
 }
@@ -155,11 +161,20 @@ fn read_terms(entry: &Table) -> Terms {
             format!("mode \"{mode}\" cannot see requests, so it has none to show a reviewer"),
         );
     }
+    for key in
+        ["review", "websocket", "git_push"].into_iter().filter(|key| entry.has("mcp") && entry.has(key))
+    {
+        entry.error(
+            key,
+            "does not go with `mcp`, whose calls are judged and reviewed by their [[tool]] grants",
+        );
+    }
     Terms {
+        mcp: entry.get("mcp", parse_server_name),
         mode,
         websocket: entry
             .get("websocket", values::parse_bool)
-            .unwrap_or(methods.is_none() && review == Review::None),
+            .unwrap_or(methods.is_none() && review == Review::None && !entry.has("mcp")),
         methods: methods.map_or(usual.methods, |methods| Methods::Only(as_set(methods))),
         expires: entry.get("expires", values::parse_time),
         addresses: as_set(entry.list("addresses", parse_range).unwrap_or_default()),
@@ -226,10 +241,10 @@ fn read_deny(loader: &Loader, entry: &Table, file_owner: &Option<String>) -> Opt
     Some(Deny { hosts, category, citation: cite?(format!("deny {name}")).into() })
 }
 
-fn read_citation(
+pub(super) fn read_citation(
     entry: &Table,
     file_owner: &Option<String>,
-) -> Option<impl FnOnce(String) -> Citation + use<>> {
+) -> Option<impl FnOnce(String) -> Citation + Clone + use<>> {
     let (owner, source) = (entry.text("owner").or_else(|| file_owner.clone()), entry.source());
     if !entry.has("reason") {
         entry.error("reason", "is required: say why this entry exists");
@@ -261,7 +276,7 @@ fn selection<T>(entry: &Table, key: &'static str, parse: fn(&str) -> Result<T, S
 }
 
 /// So that entries which list the same things in another order are equal.
-fn as_set<T: ToString + PartialEq>(mut items: Vec<T>) -> Vec<T> {
+pub(super) fn as_set<T: ToString + PartialEq>(mut items: Vec<T>) -> Vec<T> {
     items.sort_by_cached_key(T::to_string);
     items.dedup();
     items

@@ -12,12 +12,14 @@ mod presets;
 mod problem;
 mod profiles;
 mod schema;
+mod servers;
 mod settings;
 mod sinks;
 mod stamps;
 mod table;
 #[cfg(test)]
 mod tests;
+mod tools;
 mod upstream;
 mod values;
 

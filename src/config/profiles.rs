@@ -11,9 +11,11 @@ use super::allowlist::Rules;
 use super::credentials::Credentials;
 use super::problem::Place;
 use super::table::Table;
-use super::{Flags, GitPush, Loader, Presets, Settings, alerts, broker, git_push, payloads, presets, values};
+use super::{
+    Flags, GitPush, Loader, Presets, Settings, alerts, broker, git_push, payloads, presets, servers, values,
+};
 use crate::alert;
-use crate::policy::{Finding, Oversight, Policy, Profile, Ration, parse_range};
+use crate::policy::{Finding, Oversight, Policy, Profile, Ration, ToolServer, Tools, parse_range};
 use crate::preset::{Preset, Setup};
 use crate::scan::Catalog;
 
@@ -33,6 +35,7 @@ pub struct Plans {
     pub credentials: Credentials,
     pub catalog: Catalog,
     pub alerts: alert::Settings,
+    servers: Vec<(ToolServer, Option<Place>)>,
 }
 
 #[derive(Default)]
@@ -54,6 +57,7 @@ type Placed<T> = Vec<(T, Place)>;
 
 pub fn build(loader: &Loader, flags: &Flags, settings: &Settings, mut plans: Plans) -> (Policy, Presets) {
     plans.select(loader, &settings.profile);
+    plans.add_profiles_of_servers(loader);
     plans.check_certificates(loader, settings);
     let mut clients = plans.assign_clients(loader, &settings.profile);
     let mut presets = presets::expand(
@@ -74,7 +78,10 @@ pub fn build(loader: &Loader, flags: &Flags, settings: &Settings, mut plans: Pla
         presets.setups.entry(name.clone()).or_default().push(setup);
         profiles.push((profile, clients.remove(name).unwrap_or_default()));
     }
-    (Policy::new(loader.policy_hash(), profiles), presets)
+    let mut policy = Policy::new(loader.policy_hash(), profiles);
+    policy.servers =
+        plans.servers.into_iter().map(|(server, _)| (server.name.clone(), server.into())).collect();
+    (policy, presets)
 }
 
 impl Plans {
@@ -88,6 +95,7 @@ impl Plans {
             }
         }
         (self.catalog, self.alerts) = (payloads::read_catalog(file), alerts::read(file));
+        self.servers = servers::read(file);
         self.loose.apply_table(file, &self.credentials);
         self.loose.clients = placed(file.list("clients", parse_range), file.place("clients"));
     }
@@ -135,6 +143,7 @@ impl Plans {
             plan.ration.rate = plan.ration.rate.or(ration.rate);
             plan.ration.max_connections = plan.ration.max_connections.or(ration.max_connections);
             plan.ration.upload_budget = plan.ration.upload_budget.or(ration.upload_budget);
+            plan.ration.tool_budget = plan.ration.tool_budget.or(ration.tool_budget);
             plan.oversight = std::mem::take(&mut plan.oversight).or(oversight);
             plan.enforce = plan.enforce.take().or(enforce);
             plan.allow_addresses.extend(allow_addresses);
@@ -151,6 +160,19 @@ impl Plans {
             let names = self.by_name.keys().cloned().collect::<Vec<_>>().join(", ");
             let place = self.selected_at.take().unwrap_or(Place::flag("--profile"));
             loader.report(place.error(format!("there is no profile {selected:?}; there is {names}")));
+        }
+    }
+
+    /// A server that names no profile gets one that is empty, and so no network.
+    fn add_profiles_of_servers(&mut self, loader: &Loader) {
+        for (ToolServer { profile, .. }, named_at) in &self.servers {
+            match named_at {
+                None => _ = self.by_name.entry(profile.clone()).or_default(),
+                Some(_) if self.by_name.contains_key(profile) => {}
+                Some(place) => {
+                    loader.report(place.clone().error(format!("the config has no [profiles.{profile}]")))
+                }
+            }
         }
     }
 
@@ -210,6 +232,7 @@ impl Plan {
             rate: table.get("rate", values::parse_rate),
             max_connections: table.get("max_connections", values::parse_count),
             upload_budget: table.get("upload_budget", values::parse_size),
+            tool_budget: table.get("tool_budget", values::parse_count),
         };
         self.oversight = payloads::read_oversight(table, credentials);
         self.certificates =
@@ -242,6 +265,7 @@ impl Plan {
 
         let mut profile = Profile::new(name, rules.entries, rules.denies);
         (profile.ration, profile.oversight) = (self.ration, self.oversight.clone());
+        profile.tools = Tools::new(rules.tools);
         profile.certificates = self.certificates.iter().map(|(name, _)| name.clone()).collect();
         if let Some((_, place)) = rollout {
             loader.hash(&format!("{addresses:?}"));

@@ -133,9 +133,24 @@ impl<'a> Table<'a> {
         items.flatten().into_iter().flatten().filter_map(|item| self.nested(item))
     }
 
+    /// A command, word by word and untrimmed.
+    pub fn words(&self, key: &'a str) -> Option<Vec<String>> {
+        let items = self.value(key)?.get_ref().as_array();
+        let words = items
+            .and_then(|items| items.iter().map(|item| item.get_ref().as_str().map(String::from)).collect());
+        if words.is_none() {
+            self.error(key, "must be a list of words, each in quotes, as in [\"python3\", \"server.py\"]");
+        }
+        words
+    }
+
+    pub fn keys(&self) -> impl Iterator<Item = &'a str> + use<'a> {
+        self.values.keys().map(|name| &**name.get_ref())
+    }
+
     /// Each `[this.NAME]`.
     pub fn named_tables(&self) -> impl Iterator<Item = (&'a str, Self)> {
-        self.values.keys().map(|name| &**name.get_ref()).filter_map(|name| Some((name, self.table(name)?)))
+        self.keys().filter_map(|name| Some((name, self.table(name)?)))
     }
 
     fn new(file: &'a File, values: &'a DeTable<'a>, line: usize) -> Self {

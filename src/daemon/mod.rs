@@ -23,6 +23,7 @@ use crate::audit::{Event, Log, Observer};
 use crate::config::{Config, Flags, Problems, Settings, Stamps};
 use crate::credential::Vault;
 use crate::gate::{Client, Gate, Identity, Roster, Rules};
+use crate::mcp::Hub;
 use crate::os::FileError;
 use crate::preset::Setup;
 use crate::proxy::{Door, Proxy};
@@ -30,7 +31,7 @@ use crate::sink::{Sinks, Target};
 use crate::tls::{self, Authority, Leaves, Trust};
 use crate::upstream::Upstream;
 use crate::{dns, os, service};
-use attach::Tallies;
+use attach::{Footing, Servers, Tallies};
 
 const LAST_DELIVERY: Duration = Duration::from_secs(3);
 
@@ -68,8 +69,7 @@ pub struct Parts {
     /// The roots that a client should trust, in PEM.
     pub bundle: String,
     settings: Settings,
-    sources: watch::Receiver<Sources>,
-    upstream: Arc<Upstream>,
+    footing: Footing,
     proxy: Arc<Proxy>,
     tallies: Arc<Tallies>,
     draining: CancellationToken,
@@ -172,15 +172,18 @@ impl Gateway {
         })?;
 
         let draining = CancellationToken::new();
-        let proxy = Arc::new(Proxy::new(upstream.clone(), leaves, draining.clone()));
         runtime.spawn(upkeep);
         runtime.spawn(alerts.upkeep());
         runtime.spawn(async move { roster.upkeep().await });
         runtime.spawn(upstream.clone().upkeep());
-        let handle = runtime.handle().clone();
-        let parts =
-            Parts { gate, bundle, settings, sources, upstream, proxy, tallies, draining, runtime: handle };
-        Ok(Self { parts: parts.into(), sinks, runtime })
+        let footing = Footing::new(gate.clone(), upstream.clone(), &settings, sources);
+        let parts = Arc::new_cyclic(|parts| {
+            let tools = Hub::new(Servers { parts: parts.clone(), footing: footing.clone() });
+            let (proxy, runtime) =
+                (Proxy::new(upstream, leaves, tools, draining.clone()).into(), runtime.handle().clone());
+            Parts { gate, bundle, settings, footing, proxy, tallies, draining, runtime }
+        });
+        Ok(Self { parts, sinks, runtime })
     }
 
     fn serve_proxy(&self, listener: TcpListener, door: Door) -> io::Result<()> {
@@ -192,7 +195,12 @@ impl Gateway {
         let _entered = self.runtime.enter();
         udp.set_nonblocking(true)?;
         let (udp, tcp) = (tokio::net::UdpSocket::from_std(udp)?, into_tokio(tcp)?);
-        self.runtime.spawn(dns::serve(udp, Some(tcp), self.parts.upstream.clone(), self.by_address()));
+        self.runtime.spawn(dns::serve(
+            udp,
+            Some(tcp),
+            self.parts.footing.upstream.clone(),
+            self.by_address(),
+        ));
         Ok(())
     }
 
@@ -204,6 +212,8 @@ impl Gateway {
 
     /// Cuts whatever is still open, which logs how it ended, seals the log, and lets the sinks have the rest.
     fn stop(self) -> Result<(), FileError> {
+        self.parts.proxy.tools.close();
+        self.parts.footing.wait_for_servers();
         self.runtime.shutdown_timeout(Duration::from_secs(5));
         let sealed = self.parts.gate.close();
         self.sinks.stop(LAST_DELIVERY);

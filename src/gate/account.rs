@@ -1,4 +1,4 @@
-//! What each agent has used of its ration. An agent whose profile sets none has no account.
+//! What each agent has used of its ration.
 
 use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 use super::budget::Sent;
-use crate::policy::{Ask, Mode, Rate, Refusal};
+use crate::policy::{Ask, Mode, Rate, Ration, Refusal};
 
 const SHARDS: usize = 16;
 /// UDP senders can claim any address. Those past this many in a shard share one account.
@@ -40,6 +40,7 @@ pub struct Account {
     waiting: Arc<AtomicU32>,
     spooled: Arc<AtomicU32>,
     pub sent: Sent,
+    calls: Sent,
 }
 
 /// Given back when it is dropped.
@@ -62,6 +63,7 @@ impl Accounts {
                     || seats.iter().any(|seats| Arc::strong_count(seats) > 1)
                     || !buckets.iter().all(|bucket| bucket.is_empty(now))
                     || !account.sent.is_empty(now)
+                    || !account.calls.is_empty(now)
             });
         }
     }
@@ -76,6 +78,16 @@ impl Account {
             self.requests.spend(rate, Instant::now())
         };
         spent.map_err(|wait| Refusal::rate_limited(format!("this agent is over its `rate` of {rate}"), wait))
+    }
+
+    pub fn charge_for_call(&self, ration: Ration) -> Result<(), Refusal> {
+        let budget = ration.calls_an_hour();
+        self.calls.spend(1, 0, budget.into(), Instant::now()).map_err(|refusal| Refusal {
+            detail: format!(
+                "this agent has made its `tool_budget` of {budget} calls an hour; stop, and tell the user"
+            ),
+            ..refusal
+        })
     }
 
     pub fn charge_for_token(&self) -> Result<(), Refusal> {

@@ -13,6 +13,7 @@ use super::exchange::Exchange;
 use super::{Gate, Identity, Permit, Refused, findings, reads};
 use crate::audit::{Actor, Event, Id, Kind, Subject};
 use crate::policy::{AfterSensitive, Ask, HostPattern, Mode, Profile, Reason, Refusal, Ruling};
+use crate::scan::Lexicon;
 use crate::tls::Peer;
 
 /// A timer does not notice that the clock was set, or that the machine slept.
@@ -88,8 +89,37 @@ impl Client {
         if let Err(refusal) = self.gate.screen(&self.identity, &mut ask) {
             return Err(Box::pin(self.refuse(Kind::from(&ask), Subject::default(), refusal)).await);
         }
+        self.decide_or_refuse(ask).await?.into_permit().await
+    }
+
+    /// Another with the same identity, for a call that can be cut by itself. Like the next five, it heeds no password.
+    pub fn twin(&self) -> Self {
+        Self::new(self.gate.clone(), self.identity.clone())
+    }
+
+    pub fn gate(&self) -> &Arc<Gate> {
+        &self.gate
+    }
+
+    pub fn identity(&self) -> &Identity {
+        &self.identity
+    }
+
+    pub fn profile(&self) -> Result<Arc<Profile>, Refusal> {
+        self.identity.profile_in(&self.gate.policy.load()).cloned()
+    }
+
+    pub fn lexicon(&self) -> Lexicon {
+        self.gate.lexicon(&self.identity)
+    }
+
+    pub fn check_standing(&self) -> Result<(), Refusal> {
+        self.identity.check_standing(&self.gate.roster, Timestamp::now())
+    }
+
+    pub(super) async fn decide_or_refuse(&self, ask: Ask) -> Result<Arc<Exchange>, Refused> {
         match self.decide(ask) {
-            Ok(exchange) => exchange.into_permit().await,
+            Ok(exchange) => Ok(exchange),
             Err(denied) => Err(self.refuse(Kind::from(&denied.0), Subject::from(&denied.0), denied.1).await),
         }
     }
@@ -211,10 +241,9 @@ impl Client {
         let is_prelude = matches!(ask, Ask::Connect(_)) && ruling.mode() == Mode::Inspect;
         match ruling.entry.terms.after_sensitive {
             AfterSensitive::Allow => {}
-            // A WebSocket's messages could not be reviewed.
-            AfterSensitive::Review if ask.request().is_some_and(|request| !request.websocket) => {}
+            AfterSensitive::Review if ask.is_reviewable() => {}
             _ if follows_a_read && !is_prelude => {
-                return Err(reads::refusal(ask.host()).by(&ruling.entry.citation));
+                return Err(reads::refusal(ask).by(&ruling.entry.citation));
             }
             _ => {}
         }
@@ -223,6 +252,7 @@ impl Client {
             Ask::Lookup(..) => matches!(ruling.entry.host, HostPattern::Beneath(_)),
             Ask::Connect(_) => !is_prelude,
             Ask::Request(_) => false,
+            Ask::Call(_) => return account().charge_for_call(profile.ration).map(|()| ruling),
         };
         if let Some(budget) = profile.ration.upload_budget.filter(|_| sends_name && !ask.host().is_own_name())
         {

@@ -47,6 +47,8 @@ pub struct Progress {
     pub has_left: bool,
     /// Whether a reviewer has let it go although a sensitive input was read.
     pub is_cleared_after_read: bool,
+    /// Whether its decision is in the log. A call's is not until it has been scanned and reviewed.
+    is_decided: bool,
 }
 
 impl Exchange {
@@ -71,6 +73,7 @@ impl Exchange {
             unless_released: None,
             has_left: false,
             is_cleared_after_read: false,
+            is_decided: false,
         };
         Arc::new(Self {
             id: Id::fresh(),
@@ -87,6 +90,7 @@ impl Exchange {
     }
 
     pub async fn into_permit(self: Arc<Self>) -> Result<Permit, Refused> {
+        self.progress.lock().is_decided = true;
         let event = self.event(Kind::from(&self.ask), self.ruling.mode());
         let written = self.gate.log.commit(&event.waived(self.ruling.would_deny.as_ref())).await;
         let permit = Permit(self);
@@ -152,7 +156,7 @@ impl Exchange {
             AfterSensitive::Review => progress.is_cleared_after_read,
             AfterSensitive::Allow => true,
         };
-        if self.follows_a_read() && !is_allowed { Err(reads::refusal(self.ask.host())) } else { Ok(()) }
+        if self.follows_a_read() && !is_allowed { Err(reads::refusal(&self.ask)) } else { Ok(()) }
     }
 
     /// Tells the alerts of what has been sent, so that a spike does not wait for the end of a tunnel.
@@ -193,8 +197,17 @@ impl Progress {
 
 impl Drop for Exchange {
     fn drop(&mut self) {
-        let Progress { outcome, body_digest, refusal, would_deny, mode, excerpt, unless_released, .. } =
-            &mut *self.progress.lock();
+        let Progress {
+            outcome,
+            body_digest,
+            refusal,
+            would_deny,
+            mode,
+            excerpt,
+            unless_released,
+            is_decided,
+            ..
+        } = &mut *self.progress.lock();
         // An answered lookup has nothing to add to its `dns` event.
         if matches!(self.ask, Ask::Lookup(..)) && refusal.is_none() {
             return;
@@ -208,8 +221,8 @@ impl Drop for Exchange {
                 self.capture,
             ));
         }
-        let event =
-            Event { outcome: Some(outcome), ..self.event(Kind::Done, *mode) }.waived(would_deny.as_ref());
+        let kind = if *is_decided { Kind::Done } else { Kind::from(&self.ask) };
+        let event = Event { outcome: Some(outcome), ..self.event(kind, *mode) }.waived(would_deny.as_ref());
         self.gate.log.note(
             &refusal.as_ref().or(unless_released.as_ref()).map_or(event, |refusal| event.refused(refusal)),
         );

@@ -86,7 +86,7 @@ impl Permit {
         let event = self.0.event(Kind::from(self.ask()), progress.mode);
         findings[known..].iter().for_each(|new| self.0.gate.alerts.observe_finding(&event, new));
 
-        let host = self.ask().host();
+        let host = self.ask().target();
         let refusal = match fault.filter(|_| found.is_empty()) {
             Some(fault) => Refusal::new(
                 Reason::Unscannable,

@@ -69,11 +69,7 @@ impl Identity {
     }
 
     /// A sandbox is known by its socket, and heeds only the tokens of runs.
-    pub(super) fn with_password(
-        self: &Arc<Self>,
-        password: &[u8],
-        roster: &Roster,
-    ) -> Result<Arc<Self>, Refusal> {
+    pub fn with_password(self: &Arc<Self>, password: &[u8], roster: &Roster) -> Result<Arc<Self>, Refusal> {
         let run = self.actor.run.map(|id| id.to_string());
         let fault = match roster.key.verify::<Grant>(password) {
             Ok(Some(grant)) if grant.run == run => {
@@ -142,12 +138,17 @@ impl Identity {
     }
 
     /// The agent whose budgets it spends: its oldest ancestor, or else itself.
-    pub(super) fn payer(&self) -> &str {
+    pub fn payer(&self) -> &str {
         self.grant().and_then(|grant| grant.lineage().last()).unwrap_or(&self.actor.agent)
     }
 
     pub(super) fn account(&self, roster: &Roster) -> &Account {
         self.account.get_or_init(|| roster.accounts.of(self.payer()))
+    }
+
+    /// Equal for two requests only if they come from one agent, with the same rights.
+    pub fn holder(&self) -> (Actor, Option<String>) {
+        (self.actor.clone(), self.grant().map(|grant| grant.id.clone()))
     }
 
     pub(super) fn event(&self, kind: Kind) -> Event<'_> {

@@ -3,6 +3,7 @@
 mod account;
 mod broker;
 mod budget;
+mod call;
 mod client;
 mod delegate;
 mod exchange;

@@ -11,7 +11,7 @@ use super::Gate;
 use crate::alert::Alerts;
 use crate::audit::{Actor, Event, Kind, Log, Subject};
 use crate::os::{self, Watches};
-use crate::policy::{Ask, Host, Reason, Refusal};
+use crate::policy::{Ask, Reason, Refusal};
 
 const MAX_LOGGED_FILES: usize = 1000;
 
@@ -76,7 +76,8 @@ impl Reads {
 
     /// Whether this is a send after a read. If it is, the alerts are told.
     pub(super) fn precede(&self, ask: &Ask) -> bool {
-        if ask.host().is_own_name() || ask.destination().is_none() || !self.has_happened() {
+        let sends = ask.call().is_some() || (ask.destination().is_some() && !ask.host().is_own_name());
+        if !sends || !self.has_happened() {
             return false;
         }
         self.alerts.observe_after_read(&Event { subject: ask.into(), ..self.event(Kind::from(ask)) });
@@ -96,9 +97,10 @@ impl Reads {
     }
 }
 
-pub(super) fn refusal(host: &Host) -> Refusal {
+pub(super) fn refusal(ask: &Ask) -> Refusal {
+    let target = ask.target();
     let detail = format!(
-        "this run has opened a sensitive input, so nothing more goes to {host}; its entry's `after_sensitive` can allow that"
+        "this run has opened a sensitive input, so nothing more goes to {target}; its entry's `after_sensitive` can allow that"
     );
     Refusal::new(Reason::SensitiveRead, detail)
 }

@@ -26,8 +26,12 @@ impl Permit {
     /// The keys of the entry by which the request must wait, as far as it has been seen.
     pub fn review_causes(&self) -> Vec<String> {
         let (terms, asked) = (&self.entry().terms, self.ask().request());
-        let by_method =
-            asked.is_some_and(|asked| terms.review.holds(&asked.method, asked.body != BodySize::Known(0)));
+        let by_method = match self.ask().call() {
+            Some(call) => terms.review != Review::None && !call.is_prelude,
+            None => {
+                asked.is_some_and(|asked| terms.review.holds(&asked.method, asked.body != BodySize::Known(0)))
+            }
+        };
         let causes = [
             ("review", by_method && self.is_enforced()),
             ("on_secret", self.0.progress.lock().has_secret_to_review),
@@ -82,13 +86,12 @@ impl Permit {
         if !answer.approved {
             return Err(Refusal::new(
                 Reason::ReviewDenied,
-                format!("a reviewer said no to this request to {}", case.host),
+                format!("a reviewer said no to this request to {}", self.ask().target()),
             ));
         }
         self.0.progress.lock().unless_released = None;
         self.0.progress.lock().is_cleared_after_read =
-            self.ask().request().is_some_and(|asked| !asked.websocket)
-                && case.causes.iter().any(|cause| cause == "after_sensitive");
+            self.ask().is_reviewable() && case.causes.iter().any(|cause| cause == "after_sensitive");
         let release =
             Hearing { review: &answered.id, reviewer: Some(&answer.actor), ..case.hearing("release") };
         self.note(Verdict::Allow, &release).await
@@ -116,7 +119,7 @@ impl Permit {
                     self.note_hold(case, preview).await?;
                     tracing::info!(
                         "a request to {} waits for a reviewer; see `egressd review show {}`",
-                        case.host,
+                        self.ask().target(),
                         case.id
                     );
                     case.id.clone()
@@ -145,7 +148,9 @@ impl Permit {
             .request()
             .map(|asked| (asked.scheme.default_port(), asked.destination.to_string(), &asked.path));
         let kind = (&actor.agent, actor.run, event.profile, subject.method, place, &causes, &findings);
-        let kind = serde_json::to_vec(&kind).expect("it has no map");
+        let mut kind = serde_json::to_vec(&kind).expect("it has no map");
+        let call = self.ask().call();
+        kind.extend(call.into_iter().flat_map(|call| format!("{}/{}", call.server, call.name).into_bytes()));
         let request_hash = hash(&[&kind[..], &held.digest].concat());
         Case {
             v: Case::VERSION,
@@ -158,6 +163,8 @@ impl Permit {
             port: subject.port.unwrap_or_default(),
             method: subject.method.unwrap_or_default().into(),
             path: subject.path.unwrap_or_default().into(),
+            server: call.map(|call| call.server.to_string()),
+            tool: call.and_then(|call| call.shown.name.clone()).map(|(_, name)| name),
             owner: self.entry().citation.owner.clone(),
             // With secrets that the reviewer was not told of, no other request is like this one.
             kind_hash: match findings.len() >= MAX_FINDINGS

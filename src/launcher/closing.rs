@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use super::out::Out;
 use super::script::{Script, Source};
 use super::streams::Streams;
-use super::{Finished, LAST_OUTPUT, Run};
+use super::{COULD_NOT_START, Finished, LAST_OUTPUT, Run};
 use crate::audit::RunEnd;
 use crate::record::{Outcome, Record, Running};
 use crate::sandbox::{Folder, Plan};
@@ -45,6 +45,9 @@ impl Run<'_> {
             self;
         masking.apply(&mut record);
         let tally = gateway.settle().await;
+        if let Some(why) = gateway.tool_failure.take() {
+            (record.exit_code, record.detail) = (Some(COULD_NOT_START), Some(why));
+        }
         record.hosts = tally.as_ref().map(|tally| tally.hosts.iter().cloned().collect());
         record.denials = tally.as_ref().map(|tally| tally.denials.clone());
         if tally.is_none() && record.outcome != Some(Outcome::StartFailed) {

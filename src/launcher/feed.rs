@@ -29,8 +29,13 @@ pub fn feed(to: &File, taken: &Mutex<Taken>) -> io::Result<()> {
     if (kind.is_fifo() || kind.is_file()) && fcntl_setpipe_size(to, page).is_ok() {
         lend(&from, to, page, taken)
     } else {
-        copy(&from, to, taken)
+        copy(&from, to, |bytes| taken.lock().add(bytes))
     }
+}
+
+/// All of it, as it comes.
+pub fn pump(to: &File) -> io::Result<()> {
+    copy(&io::stdin().as_fd().try_clone_to_owned()?.into(), to, |_| ())
 }
 
 fn lend(mut from: &File, mut to: &File, page: usize, taken: &Mutex<Taken>) -> io::Result<()> {
@@ -55,7 +60,7 @@ fn lend(mut from: &File, mut to: &File, page: usize, taken: &Mutex<Taken>) -> io
     }
 }
 
-fn copy(mut from: &File, mut to: &File, taken: &Mutex<Taken>) -> io::Result<()> {
+fn copy(mut from: &File, mut to: &File, note: impl Fn(&[u8])) -> io::Result<()> {
     // Or reading the terminal from the background would stop the launcher.
     os::ignore_signal(libc::SIGTTIN);
     let mut buffer = vec![0; 64 << 10];
@@ -64,7 +69,7 @@ fn copy(mut from: &File, mut to: &File, taken: &Mutex<Taken>) -> io::Result<()> 
         match from.read(&mut buffer) {
             Ok(0) => return Ok(()),
             Ok(size) => {
-                taken.lock().add(&buffer[..size]);
+                note(&buffer[..size]);
                 to.write_all(&buffer[..size])?;
             }
             Err(error) if error.raw_os_error() == Some(libc::EIO) && readiness == PollFlags::IN => {

@@ -1,17 +1,16 @@
 //! The launcher's line to its gateway: a running `serve`, or one in this process.
 
 use std::fs::File;
-use std::os::fd::OwnedFd;
-use std::path::Path;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
 use tokio::sync::mpsc;
 use tokio::time::timeout;
 
-use super::Failure;
+use super::{Failure, Tools};
 use crate::audit::{Actor, RunEnd};
-use crate::config::{Flags, Settings};
-use crate::credential::Offer;
+use crate::config::Settings;
 use crate::daemon::attach::{self, Embedded, FileChange, Join, Place, Reply, Request, Tally};
 use crate::daemon::{Addresses, Loaded};
 use crate::os::{self, Channel, Parcel};
@@ -21,6 +20,8 @@ const CHANGES_PER_MESSAGE: usize = 1000;
 
 pub struct Link {
     pub place: Place,
+    /// Why the tool gate gave up, if it said so only after the server had ended.
+    pub tool_failure: Option<String>,
     actor: Actor,
     channel: Channel,
     replies: mpsc::Receiver<Parcel<Reply>>,
@@ -28,13 +29,17 @@ pub struct Link {
 }
 
 impl Link {
-    /// `socket` names a gateway that must be there.
-    pub async fn open(
-        mut flags: Flags,
-        socket: Option<&Path>,
-        actor: Actor,
-        offers: Vec<Offer>,
-    ) -> Result<Self, Failure> {
+    pub async fn open(request: &super::Request) -> Result<Self, Failure> {
+        let (mut flags, actor, offers) =
+            (request.flags.clone(), request.actor.clone(), request.secrets.clone());
+        if let Some(Tools::Hosted) = request.tools {
+            return Self::join(
+                std::io::stdin().as_fd().try_clone_to_owned()?.into(),
+                Join { actor, flags, offers },
+            )
+            .await;
+        }
+        let socket = request.gateway.as_deref();
         let settings = Settings::load(&flags)?;
         let stream = match socket {
             Some(socket) => Some(os::connect_unix(socket).map_err(|error| {
@@ -47,7 +52,14 @@ impl Link {
         };
         let Some(stream) = stream else {
             let (channel, place, thread) = attach::embed(Loaded::new(flags)?, actor.clone(), &offers)?;
-            return Ok(Self { place, actor, replies: channel.inbox()?, channel, embedded: Some(thread) });
+            return Ok(Self {
+                place,
+                actor,
+                replies: channel.inbox()?,
+                channel,
+                embedded: Some(thread),
+                tool_failure: None,
+            });
         };
 
         let theirs = || Addresses::of_running(&settings.state_dir)?.config;
@@ -59,16 +71,20 @@ impl Link {
             // So that what is wrong with them is said here, and that it is this user's package managers that are asked.
             flags = Loaded::new(flags)?.flags;
         }
+        let mut link = Self::join(stream, Join { actor, flags: flags.with_absolute_paths(), offers }).await?;
+        link.place.secrets.extend(socket.into_iter().chain([&*settings.state_dir]).map(os::absolute));
+        Ok(link)
+    }
+
+    async fn join(stream: UnixStream, join: Join) -> Result<Self, Failure> {
         let channel = Channel::new(stream).with_patience(PATIENCE)?;
-        let join = Join { actor: actor.clone(), flags: flags.with_absolute_paths(), offers };
         // A gateway that refuses hangs up early, and its answer says why.
         let _ = channel.send(&attach::VERSION).and_then(|()| channel.send(&join));
         let mut replies = channel.inbox()?;
-        let (Reply::Welcome(mut place), _) = answer(&mut replies).await? else {
+        let (Reply::Welcome(place), _) = answer(&mut replies).await? else {
             return Err("the gateway's answer made no sense".into());
         };
-        place.secrets.extend(socket.into_iter().chain([&*settings.state_dir]).map(os::absolute));
-        Ok(Self { place, actor, channel, replies, embedded: None })
+        Ok(Self { place, actor: join.actor, channel, replies, embedded: None, tool_failure: None })
     }
 
     /// The roots that the command is to trust, and for how many days records are kept.
@@ -99,8 +115,10 @@ impl Link {
     pub async fn settle(&mut self) -> Option<Tally> {
         self.channel.send(&Request::Settle).ok()?;
         loop {
-            if let (Reply::Settled(tally), _) = answer(&mut self.replies).await.ok()? {
-                return Some(tally);
+            match answer(&mut self.replies).await.ok()?.0 {
+                Reply::Settled(tally) => return Some(tally),
+                Reply::Dismissed(Some(why)) => self.tool_failure = Some(why),
+                _ => {}
             }
         }
     }

@@ -22,7 +22,7 @@ use std::time::{Duration, Instant};
 
 use tokio::time::sleep;
 
-pub use request::Request;
+pub use request::{Request, Tools};
 
 use crate::daemon::attach::{self, Tally};
 use crate::os::{self, At};
@@ -54,13 +54,7 @@ pub struct Finished {
 pub fn run(request: &Request) -> Result<Finished, Failure> {
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
         let signals = Signals::new()?;
-        let gateway = Link::open(
-            request.flags.clone(),
-            request.gateway.as_deref(),
-            request.actor.clone(),
-            request.secrets.clone(),
-        )
-        .await?;
+        let gateway = Link::open(request).await?;
         let (mut record, store) =
             (request.first_record(&gateway.place), Store::of_state(&gateway.place.state_dir));
         let masking = Masking::new(request);
@@ -119,7 +113,8 @@ impl Run<'_> {
             }
         };
 
-        let (mut streams, mut raw) = (Streams::default(), plan.terminal.and_then(|_| terminal::Raw::enter()));
+        let (mut streams, mut raw) =
+            (Streams::new(self.request.tools.clone()), plan.terminal.and_then(|_| terminal::Raw::enter()));
         let end = self.attend(&mut sandbox, &mut streams).await;
         let remains = sandbox.end(folder, matches!(end, End::Reported(_))).await;
         let _ = tokio::time::timeout(LAST_OUTPUT, streams.drained()).await;
@@ -202,6 +197,7 @@ impl Run<'_> {
         let hidden: Vec<_> = plan.hidden.iter().filter(|path| *path != folder.parent()).cloned().collect();
         let source = script::find(&command, &sandbox.start_in(plan), &shown, &hidden)?;
         match &source {
+            Source::StandardInput if self.request.tools.is_some() => return None,
             Source::Inline(code) => self.keep_script(Script::of(code)),
             Source::File(path) => self.keep_script(Script::read(path).ok()?),
             Source::StandardInput if plan.terminal.is_none() && io::stdin().is_terminal() => {

@@ -9,7 +9,7 @@ use super::{Failure, streams, terminal};
 use crate::audit::Actor;
 use crate::config::Flags;
 use crate::credential::Offer;
-use crate::daemon::attach::Place;
+use crate::daemon::attach::{Place, Wrapping};
 use crate::os::{self, At};
 use crate::record::{self, Limit, Record};
 use crate::sandbox::{Held, Limits, Plan, Runtime, Share, WORKSPACE};
@@ -34,6 +34,16 @@ pub struct Request {
     pub sensitive: Vec<PathBuf>,
     pub out: Option<PathBuf>,
     pub record: Option<PathBuf>,
+    pub tools: Option<Tools>,
+}
+
+/// For a command that is a tool server, whose input and output go through the tool gate.
+#[derive(Clone)]
+pub enum Tools {
+    /// Its client is on the launcher's own.
+    Wrapped(Wrapping),
+    /// A gateway has started the launcher, and is on its standard input.
+    Hosted,
 }
 
 impl Request {
@@ -68,7 +78,7 @@ impl Request {
             programs: Vec::new(),
             home_files: Vec::new(),
             terminal: self.is_interactive.then(terminal::size),
-            merge_streams: streams::are_merged(),
+            merge_streams: self.tools.is_none() && streams::are_merged(),
             limits: self.limits,
             // A link to a secret, or to the command that fetches one, must not be for the run to move.
             policy_files: place

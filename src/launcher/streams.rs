@@ -14,9 +14,11 @@ use rustix::io::Errno;
 use rustix::stdio::{stderr, stdout};
 use tokio::sync::oneshot;
 
-use super::feed;
+use super::link::Link;
 use super::screen::Screen;
 use super::script::Taken;
+use super::{Tools, feed};
+use crate::daemon::attach::{Request, Wrapping};
 use crate::os;
 use crate::sandbox::Stream;
 
@@ -31,6 +33,9 @@ pub struct Streams {
     pub output: Arc<Mutex<Excerpt>>,
     pub errors: Arc<Mutex<Excerpt>>,
     flowing: Vec<oneshot::Receiver<()>>,
+    tools: Option<Tools>,
+    /// A tool server's, until its output comes too.
+    server_input: Option<OwnedFd>,
 }
 
 #[derive(Default)]
@@ -41,18 +46,35 @@ pub struct Excerpt {
 }
 
 impl Streams {
-    pub fn connect(&mut self, stream: Stream, end: OwnedFd) -> io::Result<()> {
+    pub fn new(tools: Option<Tools>) -> Self {
+        Self { tools, ..Self::default() }
+    }
+
+    pub fn are_gated(&self) -> bool {
+        self.tools.is_some()
+    }
+
+    pub fn connect(&mut self, stream: Stream, end: OwnedFd, gateway: &Link) -> io::Result<()> {
         let (end, input) = (File::from(end), self.input.clone());
         match stream {
+            Stream::Input if self.are_gated() => {
+                self.server_input = Some(end.into());
+                Ok(())
+            }
+            Stream::Output if self.are_gated() => self.gate(end.into(), gateway),
+            // They would land among the gateway's own words.
+            Stream::Errors if matches!(self.tools, Some(Tools::Hosted)) => {
+                self.show(end, None, Some(self.errors.clone()))
+            }
             Stream::Input => spawn(move || drop(feed::feed(&end, &input))),
-            Stream::Output => self.show(end, stdout(), Some(self.output.clone())),
-            Stream::Errors => self.show(end, stderr(), Some(self.errors.clone())),
+            Stream::Output => self.show(end, Some(stdout()), Some(self.output.clone())),
+            Stream::Errors => self.show(end, Some(stderr()), Some(self.errors.clone())),
             Stream::Terminal => {
                 let mut keyboard = end.try_clone()?;
                 spawn(move || {
                     drop((feed::feed(&keyboard, &Mutex::default()), keyboard.write_all(END_OF_INPUT)))
                 })?;
-                self.show(end, stdout(), None)
+                self.show(end, Some(stdout()), None)
             }
         }
     }
@@ -65,16 +87,33 @@ impl Streams {
         }
     }
 
-    /// Without an excerpt to keep, it is a terminal that the command was given, and passes untouched.
+    /// No transcript is kept: the log has each call, with its secrets masked.
+    fn gate(&mut self, server_output: OwnedFd, gateway: &Link) -> io::Result<()> {
+        let mut ends: Vec<_> = [server_output].into_iter().chain(self.server_input.take()).collect();
+        let wrapping =
+            if let Some(Tools::Wrapped(wrapping)) = &self.tools { Some(wrapping.clone()) } else { None };
+        if let Some(Wrapping { listing, .. }) = wrapping {
+            let (asked, answered) = (io::pipe()?, io::pipe()?);
+            ends.extend([asked.0.into(), answered.1.into()]);
+            if listing.is_none() {
+                spawn(move || drop(feed::pump(&OwnedFd::from(asked.1).into())))?;
+            }
+            self.show(OwnedFd::from(answered.0).into(), Some(stdout()), None)?;
+        }
+        gateway.pass_on(&Request::Tools(wrapping), ends);
+        Ok(())
+    }
+
+    /// Without an excerpt to keep, it is the command's terminal or the tool gate's words, and passes untouched.
     fn show(
         &mut self,
         mut from: File,
-        to: BorrowedFd<'static>,
+        to: Option<BorrowedFd<'static>>,
         excerpt: Option<Arc<Mutex<Excerpt>>>,
     ) -> io::Result<()> {
         let (flowing, done) = oneshot::channel();
         self.flowing.push(done);
-        let mut screen = (excerpt.is_some() && to.is_terminal()).then(Screen::default);
+        let mut screen = (excerpt.is_some() && to.is_some_and(|to| to.is_terminal())).then(Screen::default);
         spawn(move || {
             let (_flowing, mut buffer) = (flowing, vec![0; 64 << 10]);
             while let Ok(size @ 1..) = from.read(&mut buffer) {
@@ -82,7 +121,7 @@ impl Streams {
                 excerpt.iter().for_each(|excerpt| excerpt.lock().add(bytes));
                 let filtered = screen.as_mut().map(|screen| screen.filter(bytes));
                 // If the reader has left, the command learns of it as it would without us.
-                if write_all(to, filtered.as_deref().unwrap_or(bytes)).is_err() {
+                if to.is_some_and(|to| write_all(to, filtered.as_deref().unwrap_or(bytes)).is_err()) {
                     return;
                 }
             }

@@ -22,6 +22,10 @@ pub fn enter(record: &mut Record, end: End, remains: Remains) {
         End::Died { has_started: false } => {
             return not_started(record, &with_last_words("the sandbox did not start"));
         }
+        End::Dismissed => {
+            let detail = "the tool server did not exit when its input was closed, and was stopped";
+            return set(record, Outcome::Stopped, 0, Some(detail.into()));
+        }
         End::NotStarted(why) => return not_started(record, &why),
         End::Signal(number) => {
             record.stopped_by = Some(Stopper::Signal);

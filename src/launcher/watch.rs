@@ -21,10 +21,18 @@ pub enum End {
     NotStarted(String),
     Signal(u8),
     Overdue,
+    /// A tool server that stayed when its input was closed.
+    Dismissed,
     /// It went without a word, before or after the command had begun.
     Died {
         has_started: bool,
     },
+}
+
+impl End {
+    fn fault(what: String) -> Self {
+        Self::Reported(Ending { code: 0, breach: Some(Breach::Fault(what)) })
+    }
 }
 
 pub struct Signals {
@@ -70,18 +78,19 @@ pub async fn until_end(
                 Some((Report::Network(report), sockets)) => gateway.pass_on(&Request::Network(report), sockets),
                 // From here on the command might be forging them, to stretch its time or reach the terminal.
                 Some((Report::Stream(_) | Report::Started, _)) if has_started => {}
-                Some((Report::Stream(stream), ends)) => ends.into_iter().try_for_each(|end| streams.connect(stream, end))?,
+                Some((Report::Stream(stream), ends)) => ends.into_iter().try_for_each(|end| streams.connect(stream, end, gateway))?,
                 Some((Report::Started, _)) => (deadline, has_started) = (Instant::now() + timeout + TIMEOUT_GRACE, true),
-                Some((Report::Failed(why), _)) if has_started => {
-                    return Ok(End::Reported(Ending { code: 0, breach: Some(Breach::Fault(why)) }));
-                }
+                Some((Report::Failed(why), _)) if has_started => return Ok(End::fault(why)),
                 Some((Report::Failed(why), _)) => return Ok(End::NotStarted(why)),
                 Some((Report::Ended(ending), _)) => return Ok(End::Reported(ending)),
                 None => return Ok(End::Died { has_started }),
             },
             reply = gateway.reply(), if has_gateway => match reply {
                 Some(Reply::Listen(address)) => sandbox.order(Order::Listen(address)),
+                Some(Reply::Dismissed(Some(why))) => return Ok(End::NotStarted(why)),
+                Some(Reply::Dismissed(None)) => return Ok(End::Dismissed),
                 Some(_) => {}
+                None if streams.are_gated() => return Ok(End::fault("its gateway has gone".into())),
                 None => {
                     tracing::warn!("the gateway has gone, so this run has no network");
                     has_gateway = false;

@@ -41,6 +41,11 @@ impl Intake {
         Self { unread: VecDeque::new(), body: Some(body), version, permit: permit.clone(), size: 0 }
     }
 
+    pub fn of_bytes(body: Bytes, permit: &Permit) -> Self {
+        let (size, unread) = (body.len() as u64, [Frame::data(body)].into());
+        Self { unread, body: None, version: Version::default(), permit: permit.clone(), size }
+    }
+
     fn count(&mut self, frame: hyper::Result<Frame<Bytes>>) -> Result<Frame<Bytes>, Refusal> {
         let frame =
             frame.map_err(|error| match root_cause(&error).downcast_ref().map(std::io::Error::kind) {
@@ -80,7 +85,7 @@ impl Body for Intake {
     fn size_hint(&self) -> SizeHint {
         let unread =
             self.unread.iter().filter_map(Frame::data_ref).map(|piece| piece.len() as u64).sum::<u64>();
-        let rest = self.body.as_ref().and_then(|body| body.size_hint().exact());
+        let rest = self.body.as_ref().map_or(Some(0), |body| body.size_hint().exact());
         rest.map_or_else(SizeHint::default, |rest| SizeHint::with_exact(rest + unread))
     }
 }

@@ -44,6 +44,11 @@ impl Upload {
         Self { permit: permit.clone(), intake, held: None, rest: None, trailers: None, is_sized }
     }
 
+    pub fn of_bytes(body: Bytes, permit: &Permit) -> Self {
+        let intake = (!body.is_empty()).then(|| Intake::of_bytes(body, permit).into());
+        Self { permit: permit.clone(), intake, held: None, rest: None, trailers: None, is_sized: true }
+    }
+
     /// Scans the request, and waits for a reviewer if it must. Until this has returned, the body is empty.
     pub async fn clear(
         &mut self,

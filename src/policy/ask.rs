@@ -1,8 +1,12 @@
 //! What a front door makes of an agent's bytes, and all that policy gets to see.
 
+use std::fmt::Display;
+use std::sync::Arc;
+
 use http::Method;
 
-use super::{Authority, Destination, Host, Reason, Refusal, Scheme};
+use super::ruling::own_host;
+use super::{Authority, Call, Destination, Host, Reason, Refusal, Scheme};
 
 #[derive(Clone, Debug)]
 pub enum Ask {
@@ -10,6 +14,8 @@ pub enum Ask {
     Lookup(Host, &'static str),
     Connect(Destination),
     Request(Request),
+    /// It has no destination, so its permit dials nothing.
+    Call(Arc<Call>),
 }
 
 #[derive(Clone, Debug)]
@@ -39,12 +45,27 @@ impl Ask {
         match self {
             Self::Lookup(host, _) => host,
             Self::Connect(destination) | Self::Request(Request { destination, .. }) => &destination.host,
+            Self::Call(_) => own_host(),
         }
+    }
+
+    /// Where it goes, for a sentence.
+    pub fn target(&self) -> &dyn Display {
+        self.call().map_or(self.host(), |call| call as &dyn Display)
+    }
+
+    pub fn call(&self) -> Option<&Call> {
+        if let Self::Call(call) = self { Some(call) } else { None }
+    }
+
+    /// Whether a reviewer could be shown all of it, as they could not a tunnel or a WebSocket's messages.
+    pub fn is_reviewable(&self) -> bool {
+        self.call().is_some() || self.request().is_some_and(|request| !request.websocket)
     }
 
     pub fn destination(&self) -> Option<&Destination> {
         match self {
-            Self::Lookup(..) => None,
+            Self::Lookup(..) | Self::Call(_) => None,
             Self::Connect(destination) | Self::Request(Request { destination, .. }) => Some(destination),
         }
     }

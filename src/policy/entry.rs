@@ -41,6 +41,8 @@ pub struct Terms {
     pub after_sensitive: AfterSensitive,
     pub review: Review,
     pub redact: Vec<Redaction>,
+    /// The tool server that it is.
+    pub mcp: Option<Arc<str>>,
 }
 
 /// One `[[deny]]`: a host, or all the hosts of a list. A name covers everything beneath it.
@@ -149,6 +151,7 @@ impl Default for Terms {
             after_sensitive: AfterSensitive::default(),
             review: Review::default(),
             redact: Vec::new(),
+            mcp: None,
         }
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::{Ask, Citation, Destination, Entry, HostPattern, Profile, Terms, doh};
+use super::{Ask, Citation, Destination, Entry, HostPattern, PathPattern, Profile, Terms, doh};
 
 pub struct Finding {
     pub entry: Arc<Citation>,
@@ -19,7 +19,9 @@ impl Profile {
             .allowed
             .values()
             .flat_map(|entries| entries.iter().enumerate().map(|(index, entry)| (entry, &entries[..index])));
-        pairs.filter_map(|(entry, earlier)| earlier.iter().find_map(|other| conflict(entry, other))).collect()
+        let conflicts =
+            pairs.filter_map(|(entry, earlier)| earlier.iter().find_map(|other| conflict(entry, other)));
+        conflicts.chain(self.tools.conflicts()).collect()
     }
 
     /// Entries that are valid but grant nothing, or far more than they seem to.
@@ -28,7 +30,12 @@ impl Profile {
             let (key, message) = self.doubt(entry, now)?;
             Some(Finding { entry: entry.citation.clone(), key, message })
         });
-        doubts.collect()
+        let expired = self.tools.all().filter(|grant| grant.entry.is_expired(now)).map(|grant| Finding {
+            entry: grant.entry.citation.clone(),
+            key: "expires",
+            message: "this grant allows nothing: it has expired".into(),
+        });
+        doubts.chain(expired).collect()
     }
 
     /// Whether a deny takes away all that the entry allows.
@@ -49,11 +56,33 @@ impl Profile {
             Some(("host", never(&refusal)))
         } else if entry.ports.contains(&doh::PORT) {
             Some(("ports", format!("port {} is for DNS over TLS, and is always refused", doh::PORT)))
+        } else if let Some(open) = self.way_round(entry) {
+            let source = &open.citation.source;
+            Some((
+                "mcp",
+                format!("the entry at {source} takes POST with no `mcp`, so it may lead round the tool gate"),
+            ))
+        } else if entry.terms.mcp.is_some() && entry.terms.credential.is_some() && !entry.limits_requests() {
+            Some((
+                "mcp",
+                format!("the credential would go to every path of {host}; name the endpoint in `paths`"),
+            ))
         } else if entry.host.is_open_to_anyone() {
             Some(("host", format!("anyone can get a name under {host}, and receive uploads there")))
         } else {
             None
         }
+    }
+
+    /// An entry that might take another spelling of the path of this tool server.
+    fn way_round(&self, entry: &Entry) -> Option<&Arc<Entry>> {
+        entry.terms.mcp.as_ref()?;
+        self.entries_for(&entry.host.example()).iter().find(|other| {
+            other.terms.mcp.is_none()
+                && other.terms.methods.admit(&http::Method::POST)
+                && other.ports.iter().any(|port| entry.ports.contains(port))
+                && !other.paths.iter().all(PathPattern::is_literal)
+        })
     }
 }
 
@@ -124,6 +153,7 @@ fn first_difference(a: &Terms, b: &Terms) -> Option<&'static str> {
         after_sensitive,
         review,
         redact,
+        mcp,
     } = a;
     let keys = [
         ("mode", *mode != b.mode),
@@ -140,6 +170,7 @@ fn first_difference(a: &Terms, b: &Terms) -> Option<&'static str> {
         ("on_secret", *on_secret != b.on_secret),
         ("after_sensitive", *after_sensitive != b.after_sensitive),
         ("redact", *redact != b.redact),
+        ("mcp", *mcp != b.mcp),
     ];
     keys.into_iter().find(|(_, differs)| *differs).map(|(key, _)| key)
 }

@@ -2,7 +2,9 @@
 //! daemon and `explain` cannot disagree.
 
 mod address;
+mod arguments;
 mod ask;
+mod call;
 mod choice;
 mod destination;
 mod doh;
@@ -22,9 +24,11 @@ mod refs;
 mod refusal;
 mod ruling;
 mod scope;
+mod server;
 mod survey;
 #[cfg(test)]
 mod tests;
+mod tools;
 
 use std::collections::HashMap;
 use std::net::IpAddr;
@@ -33,7 +37,9 @@ use std::sync::Arc;
 use ipnet::IpNet;
 
 pub use address::{non_public, parse_range};
+pub use arguments::{Limit, Wildcard};
 pub use ask::{Ask, BodySize, Request};
+pub use call::{Call, Feature, ShownCall, parse_server_name};
 pub use destination::{Authority, Destination, Scheme, split_url};
 pub use doh::{PORT as DOT_PORT, check_response_type, is_doh_request};
 pub use entry::{Citation, Deny, Entry, HostPattern, Methods, Mode, Terms, is_read};
@@ -46,11 +52,14 @@ pub use profile::Profile;
 pub use ration::{Rate, Ration};
 pub use refs::RefPattern;
 pub use refusal::{Failure, Reason, Refusal};
-pub use ruling::{OWN_NAME, Ruling, TOKENS_PATH};
+pub use ruling::{MCP_PATH, OWN_NAME, Ruling, TOKENS_PATH};
 pub use scope::{OUT_OF_SCOPE, Reach, Scope};
+pub use server::{ToolServer, ToolServers};
+pub use tools::{ToolGrant, Tools};
 
 /// Every profile in force, and the client addresses and certificates that get each one.
 pub struct Policy {
+    pub servers: ToolServers,
     hash: Arc<str>,
     profiles: Vec<Arc<Profile>>,
     /// Longest prefix first.
@@ -68,7 +77,7 @@ impl Policy {
             profiles.push(profile);
         }
         clients.sort_by_key(|(range, _)| std::cmp::Reverse(range.prefix_len()));
-        Self { hash: hash.into(), profiles, clients, certificates }
+        Self { servers: ToolServers::new(), hash: hash.into(), profiles, clients, certificates }
     }
 
     /// Identifies this policy in the audit log.

@@ -8,13 +8,14 @@ use jiff::Timestamp;
 
 use super::choice::{decide_request, first_unexpired, on_port};
 use super::index::HostIndex;
-use super::{Ask, Citation, Deny, Entry, Host, Oversight, Ration, Reason, Refusal, doh, non_public};
+use super::{Ask, Citation, Deny, Entry, Host, Oversight, Ration, Reason, Refusal, Tools, doh, non_public};
 
 /// All the rules of one task.
 pub struct Profile {
     name: Arc<str>,
     pub ration: Ration,
     pub oversight: Oversight,
+    pub tools: Tools,
     /// The names of the client certificates that get it.
     pub certificates: Vec<String>,
     pub(super) allowed: HostIndex<Vec<Arc<Entry>>>,
@@ -48,6 +49,7 @@ impl Profile {
             name: name.into(),
             ration: Ration::default(),
             oversight: Oversight::default(),
+            tools: Tools::default(),
             certificates: Vec::new(),
             allowed,
             denied,
@@ -82,13 +84,16 @@ impl Profile {
 
     /// The entry that allows `ask`, or why none does.
     pub fn decide(&self, ask: &Ask, now: Timestamp) -> Result<&Arc<Entry>, Refusal> {
+        if let Ask::Call(call) = ask {
+            return self.decide_call(call, now);
+        }
         self.check_not_denied(ask.host())?;
         if ask.destination().is_some_and(|destination| destination.port == doh::PORT) {
             return Err(doh::refusal(format_args!("port {} is for DNS over TLS", doh::PORT)));
         }
         let entries = self.allowed.closest(ask.host()).ok_or_else(|| self.unlisted(ask))?;
         match ask {
-            Ask::Lookup(..) => first_unexpired(&entries.iter().collect::<Vec<_>>(), now),
+            Ask::Lookup(..) | Ask::Call(_) => first_unexpired(&entries.iter().collect::<Vec<_>>(), now),
             Ask::Connect(destination) => first_unexpired(&on_port(entries, destination)?, now),
             Ask::Request(request) => decide_request(&on_port(entries, &request.destination)?, request, now),
         }

@@ -10,6 +10,14 @@ pub struct Ration {
     pub max_connections: Option<u32>,
     /// In bytes an hour.
     pub upload_budget: Option<u64>,
+    /// In calls an hour.
+    pub tool_budget: Option<u32>,
+}
+
+impl Ration {
+    pub fn calls_an_hour(&self) -> u32 {
+        self.tool_budget.unwrap_or(1000)
+    }
 }
 
 /// All of `count` may come at once. Neither is zero.

@@ -15,6 +15,8 @@ use super::{
 pub const OWN_NAME: &str = "egressd.internal";
 /// Where on it an agent gets a token for a subagent.
 pub const TOKENS_PATH: &str = "/tokens";
+/// Where on it the config's tool servers are, each under its name.
+pub const MCP_PATH: &str = "/mcp/";
 
 /// Those on which a host may be expected when no entry names any.
 const USUAL_PORTS: [u16; 3] = [22, 80, 443];
@@ -30,7 +32,9 @@ pub struct Ruling {
 
 impl Profile {
     pub fn rule(&self, ask: &Ask, now: Timestamp) -> Result<Ruling, Refusal> {
-        if ask.host().is_own_name() {
+        if let Ask::Call(call) = ask {
+            return self.rule_on_call(call, now);
+        } else if ask.host().is_own_name() {
             return self.check_not_denied(ask.host()).and_then(|()| rule_on_own_name(ask, now));
         }
         let is_enforced = self.is_enforced();
@@ -75,7 +79,7 @@ impl Profile {
     }
 
     /// It opens no address that the host's entries do not name.
-    fn stand_in(&self, host: &Host) -> Arc<Entry> {
+    pub(super) fn stand_in(&self, host: &Host) -> Arc<Entry> {
         let listed = self.entries_for(host).iter().flat_map(|entry| &entry.terms.addresses);
         let terms = Terms { addresses: listed.copied().collect(), ..Terms::default() };
         Arc::new(built_in(host.clone(), Vec::new(), Vec::new(), terms, "enforce = false", "Not enforced"))
@@ -123,23 +127,31 @@ impl Reason {
     }
 }
 
+pub(super) fn own_host() -> &'static Host {
+    static HOST: LazyLock<Host> = LazyLock::new(|| OWN_NAME.parse().expect("it is a plain name"));
+    &HOST
+}
+
+/// One that no request can match.
+pub(super) fn own_entry(terms: Terms, citation: Citation) -> Arc<Entry> {
+    Entry::new(HostPattern::Exact(own_host().clone()), Vec::new(), Vec::new(), terms, |_| citation).into()
+}
+
 static OWN: LazyLock<Profile> = LazyLock::new(|| {
-    let entry = |method, paths, purpose| {
-        let (methods, after_sensitive) = (Methods::Only(vec![method]), AfterSensitive::Allow);
+    let entry = |methods: &[Method], paths, purpose| {
+        let (methods, after_sensitive) = (Methods::Only(methods.into()), AfterSensitive::Allow);
         let terms = Terms { methods, websocket: false, after_sensitive, ..Terms::default() };
-        built_in(
-            OWN_NAME.parse().expect("it is a plain name"),
-            vec![80, 443],
-            paths,
-            terms,
-            "built in",
-            purpose,
-        )
+        built_in(own_host().clone(), vec![80, 443], paths, terms, "built in", purpose)
     };
-    let tokens = TOKENS_PATH.parse().expect("it is a plain path");
+    let only = |path: &str| vec![path.parse().expect("it is a plain path")];
     let entries = vec![
-        entry(Method::GET, Vec::new(), "Tells an agent what it may reach"),
-        entry(Method::POST, vec![tokens], "Gives an agent a narrower token"),
+        entry(&[Method::GET], Vec::new(), "Tells an agent what it may reach"),
+        entry(&[Method::POST], only(TOKENS_PATH), "Gives an agent a narrower token"),
+        entry(
+            &[Method::GET, Method::POST, Method::DELETE],
+            only(&format!("{MCP_PATH}**")),
+            "Offers tool servers",
+        ),
     ];
     Profile::new(OWN_NAME, entries, Vec::new())
 });
@@ -149,7 +161,7 @@ fn rule_on_own_name(ask: &Ask, now: Timestamp) -> Result<Ruling, Refusal> {
         Refusal::new(
             refusal.reason,
             format!(
-                "{OWN_NAME} is the gateway, and answers GET / and POST {TOKENS_PATH} on ports 80 and 443"
+                "{OWN_NAME} is the gateway, and answers GET /, POST {TOKENS_PATH} and {MCP_PATH}NAME on ports 80 and 443"
             ),
         )
     };

@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Ask, Authority, Entry, Host, HostPattern, InvalidHost, Profile, Reason, Refusal};
+use super::{Ask, Authority, Call, Entry, Feature, Host, HostPattern, InvalidHost, Profile, Reason, Refusal};
 
 /// Ends the words of each refusal that no entry could lift.
 pub const OUT_OF_SCOPE: &str = "is outside what this token was narrowed to";
@@ -59,6 +59,9 @@ impl Scope {
 
     /// A request's `Host` counts too, which a profile that is not enforced would let differ.
     pub fn check(&self, ask: &Ask) -> Result<(), Refusal> {
+        if let Some(call) = ask.call() {
+            return self.check_call(call);
+        }
         let port = ask.destination().map(|destination| destination.port);
         self.check_host(ask.host(), port)?;
         let mut others = ask.request().into_iter().flat_map(|request| request.also_named.iter().flatten());
@@ -71,6 +74,18 @@ impl Scope {
             return Ok(());
         }
         Err(Refusal::new(Reason::HostNotAllowed, format!("{reach} {OUT_OF_SCOPE}")))
+    }
+
+    /// A list of tools leaves no resource or prompt. What a server asks of the client is part of a tool's work.
+    pub fn check_call(&self, call: &Call) -> Result<(), Refusal> {
+        let is_left = match call.feature {
+            Feature::Tool => self.has_tool(&call.name),
+            Feature::Resource | Feature::Prompt => self.tools.is_none(),
+            Feature::Request => true,
+        };
+        is_left
+            .then_some(())
+            .ok_or_else(|| Refusal::new(Reason::ToolNotAllowed, format!("{call} {OUT_OF_SCOPE}")))
     }
 
     pub fn has_tool(&self, name: &str) -> bool {

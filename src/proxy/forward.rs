@@ -1,11 +1,12 @@
 //! Carries a permitted request to its origin, and the response back.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use bytes::Bytes;
 use http::header::{ALT_SVC, AUTHORIZATION, CONTENT_LENGTH, EXPECT, SEC_WEBSOCKET_EXTENSIONS, TE, UPGRADE};
 use http::request::Parts;
 use http::{HeaderValue, Request, StatusCode, Version};
 use http_body_util::{BodyExt, StreamBody};
-use hyper::body::{Body, Incoming};
+use hyper::body::Body;
 use hyper_util::rt::TokioIo;
 use percent_encoding::percent_decode_str;
 
@@ -13,6 +14,7 @@ use super::handler::Handover;
 use super::parse::UserInfo;
 use super::{Connection, Response, git, headers, problem};
 use crate::gate::Permit;
+use crate::mcp::Carrier;
 use crate::payload::{Sieve, Upload, sift};
 use crate::policy::{Failure, Refusal};
 use crate::upstream::{self, Duplex, Masking, Metered, check_stand_ins, inject, strip_logins};
@@ -20,11 +22,10 @@ use crate::upstream::{self, Duplex, Masking, Metered, check_stand_ins, inject, s
 pub async fn forward(
     connection: &Connection,
     permit: &Permit,
-    request: Request<Incoming>,
+    mut head: Parts,
+    (size, mut body): (Option<u64>, Upload),
 ) -> Result<(Response, Option<Handover>), Refusal> {
-    let (mut head, body) = request.into_parts();
-    let (version, brokerage, size) = (head.version, permit.brokerage()?, body.size_hint().exact());
-    let mut body = Upload::new(body, &head, permit);
+    let (version, brokerage) = (head.version, permit.brokerage()?);
     let is_websocket = permit.ask().request().is_some_and(|asked| asked.websocket);
     clean_request(permit, &mut head, size, is_websocket, brokerage.is_some());
     check_stand_ins(permit, brokerage.as_ref(), &head)?;
@@ -53,6 +54,23 @@ pub async fn forward(
         Box::pin(switch_to_websocket(permit, response, masking)).await
     } else {
         Err(misbehaved(permit, "switched to a protocol that was not asked for"))
+    }
+}
+
+#[async_trait::async_trait]
+impl Carrier for Connection {
+    async fn forward(&self, permit: &Permit, request: Request<Bytes>) -> Result<Response, Refusal> {
+        let (head, body) = request.into_parts();
+        let body = (Some(body.len() as u64), Upload::of_bytes(body, permit));
+        forward(self, permit, head, body).await.map(|(response, _)| response)
+    }
+
+    fn has_hung_up(&self) -> bool {
+        self.socket.has_hung_up()
+    }
+
+    fn is_draining(&self) -> bool {
+        self.draining.is_cancelled()
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use http::header::CONNECTION;
 use http::{HeaderValue, Method, Request, StatusCode, Version};
-use hyper::body::Incoming;
+use hyper::body::{Body, Incoming};
 use parking_lot::Mutex;
 
 use super::tunnel::Tunnel;
@@ -13,7 +13,7 @@ use super::{Connection, Response, forward, internal, login, parse, problem};
 use crate::audit::{Kind, Subject};
 use crate::gate::{Permit, Refused};
 use crate::policy::{Ask, Destination, Reason, Refusal, Scheme};
-use crate::{payload, upstream};
+use crate::{mcp, payload, upstream};
 
 pub struct Handler {
     pub connection: Arc<Connection>,
@@ -101,15 +101,29 @@ impl Handler {
                 return Err(refused);
             }
         };
-        let proxy = &self.connection.proxy;
-        let result = match permit.ask() {
-            Ask::Connect(destination) => Box::pin(Tunnel::open(&proxy.upstream, &permit, destination))
+        let (connection, proxy) = (&self.connection, &self.connection.proxy);
+        let result = match (permit.ask(), &permit.entry().terms.mcp) {
+            (Ask::Connect(destination), _) => Box::pin(Tunnel::open(&proxy.upstream, &permit, destination))
                 .await
                 .map(|tunnel| (Response::default(), Some(Handover::Tunnel(tunnel)))),
-            ask if ask.host().is_own_name() => {
-                Box::pin(internal::answer(&permit, request)).await.map(|page| (page, None))
+            (ask, _) if ask.host().is_own_name() => {
+                Box::pin(internal::answer(connection, &permit, request)).await.map(|page| (page, None))
             }
-            _ => forward::forward(&self.connection, &permit, request).await,
+            (_, Some(server)) => {
+                let answering = mcp::answer_for_remote(
+                    &proxy.tools,
+                    connection.clone(),
+                    &permit,
+                    server.clone(),
+                    request,
+                );
+                Box::pin(answering).await.map(|response| (response, None))
+            }
+            (_, None) => {
+                let (head, body) = request.into_parts();
+                let body = (body.size_hint().exact(), payload::Upload::new(body, &head, &permit));
+                forward::forward(connection, &permit, head, body).await
+            }
         };
         let result = result.map_err(|refusal| permit.refuse(refusal));
         permit.record_status(result.as_ref().map_or_else(problem::status, |(response, _)| response.status()));

@@ -8,20 +8,28 @@ use hyper::body::Incoming;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::{Response, narrow, problem};
+use super::{Connection, Response, narrow, problem};
 use crate::gate::Permit;
 use crate::policy::{
-    Entry, Host, HostPattern, Methods, OWN_NAME, Profile, Reason, Refusal, Review, Scope, TOKENS_PATH,
+    Call, Entry, Host, HostPattern, MCP_PATH, Methods, OWN_NAME, Profile, Reason, Refusal, Review, Scope,
+    TOKENS_PATH,
 };
 
 const MAX_ENTRIES: usize = 1000;
 
-pub async fn answer(permit: &Permit, request: Request<Incoming>) -> Result<Response, Refusal> {
+pub async fn answer(
+    connection: &Arc<Connection>,
+    permit: &Permit,
+    request: Request<Incoming>,
+) -> Result<Response, Refusal> {
     let page = match request.uri().path() {
         "/" => overview(permit, request.uri())?,
         TOKENS_PATH => narrow::answer(permit, request).await?,
+        path if path.starts_with(MCP_PATH) => {
+            return connection.proxy.tools.answer(connection.clone(), permit, request).await;
+        }
         _ => {
-            let detail = format!("{OWN_NAME} has only /, /?host=NAME and {TOKENS_PATH}");
+            let detail = format!("{OWN_NAME} has only /, /?host=NAME, {TOKENS_PATH} and {MCP_PATH}NAME");
             return Err(Refusal::new(Reason::PathNotAllowed, detail));
         }
     };
@@ -44,6 +52,7 @@ fn overview(permit: &Permit, target: &Uri) -> Result<Value, Refusal> {
         "enforce": profile.is_enforced(),
         "allow": entries,
         "truncated": is_cut,
+        "tools": tools(permit, &profile, scope),
     });
     if let Some(grant) = permit.grant() {
         page["token"] = json!({
@@ -55,6 +64,29 @@ fn overview(permit: &Permit, target: &Uri) -> Result<Value, Refusal> {
         });
     }
     Ok(page)
+}
+
+/// Those of a server that the gateway starts have its `url`.
+fn tools(permit: &Permit, profile: &Profile, scope: &Scope) -> Vec<Value> {
+    let (rules, now) = (permit.caller().gate().policy(), Timestamp::now());
+    let usable = profile.tools.all().filter(|grant| {
+        !grant.entry.is_expired(now)
+            && scope.check_call(&Call::new(&grant.server, "", grant.feature, &grant.name.0)).is_ok()
+    });
+    let described = usable.take(MAX_ENTRIES).map(|grant| {
+        let mut row = json!({
+            "server": grant.server,
+            grant.feature.key(): grant.name.0,
+            "reason": grant.entry.citation.purpose,
+            "review": grant.entry.terms.review != Review::None,
+        });
+        grant.arguments.iter().for_each(|limit| row["arguments"][&limit.argument] = limit.to_string().into());
+        if rules.servers.contains_key(&grant.server) {
+            row["url"] = format!("http://{OWN_NAME}{MCP_PATH}{}", grant.server).into();
+        }
+        row
+    });
+    described.collect()
 }
 
 /// Also returns whether there are more.
@@ -106,6 +138,9 @@ fn describe(Entry { paths, terms, citation, .. }: &Entry, host: &HostPattern, po
     }
     if let Some(name) = &terms.credential {
         entry["credential"] = name.to_string().into();
+    }
+    if let Some(server) = &terms.mcp {
+        entry["mcp"] = server.to_string().into();
     }
     if let Some(expiry) = terms.expires {
         entry["expires"] = expiry.to_string().into();

@@ -33,6 +33,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::gate::{Client, Refused};
+use crate::mcp::Hub;
 use crate::os;
 use crate::policy::Destination;
 use crate::tls::{self, Leaves};
@@ -47,6 +48,7 @@ const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 pub struct Proxy {
     upstream: Arc<Upstream>,
     leaves: Arc<Leaves>,
+    pub tools: Hub,
     draining: CancellationToken,
     /// Ends every connection at once. Without it, that takes the end of the runtime.
     cut: Option<CancellationToken>,
@@ -66,20 +68,22 @@ pub enum Door {
 
 impl Proxy {
     /// Once `draining` is cancelled, open exchanges finish and no new ones begin.
-    pub fn new(upstream: Arc<Upstream>, leaves: Leaves, draining: CancellationToken) -> Self {
-        Self { upstream, leaves: leaves.into(), draining, cut: None, connections: TaskTracker::new() }
+    pub fn new(upstream: Arc<Upstream>, leaves: Leaves, tools: Hub, draining: CancellationToken) -> Self {
+        Self { upstream, leaves: leaves.into(), tools, draining, cut: None, connections: TaskTracker::new() }
     }
 
     /// One that can be drained, and cut, by itself. Draining this one waits for it too.
     pub fn for_run(
         &self,
         upstream: Arc<Upstream>,
+        tools: Hub,
         draining: CancellationToken,
         cut: CancellationToken,
     ) -> Self {
         Self {
             upstream,
             leaves: self.leaves.clone(),
+            tools,
             draining,
             cut: Some(cut),
             connections: self.connections.clone(),

@@ -83,6 +83,7 @@ fn needed_by<'a>(exchange: &Exchange, profile: &'a Profile, now: Timestamp) -> V
         Ask::Connect(to) => {
             entries.filter(|entry| entry.ports.contains(&to.port) && !entry.limits_requests()).collect()
         }
+        Ask::Call(_) => Vec::new(),
         // Some clients use only the resolver.
         Ask::Lookup(..) => entries.filter(|entry| !entry.limits_requests()).collect(),
     }

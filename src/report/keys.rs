@@ -61,6 +61,7 @@ impl Keys {
             after_sensitive,
             review,
             redact,
+            mcp,
         } = terms;
         let (usual, is_wildcard) = (Terms::default(), matches!(host, HostPattern::Beneath(_)));
         let listed = if let Methods::Only(methods) = methods { texts(methods) } else { Value::Null };
@@ -76,7 +77,11 @@ impl Keys {
             key("mode", mode, *mode == usual.mode),
             key("methods", listed, *methods == usual.methods),
             key("paths", texts(paths), paths.iter().all(PathPattern::is_everything)),
-            key("websocket", websocket, *websocket == (*methods == usual.methods && *review == usual.review)),
+            key(
+                "websocket",
+                websocket,
+                *websocket == (*methods == usual.methods && *review == usual.review && mcp.is_none()),
+            ),
             key("expires", expires, expires.is_none()),
             key("addresses", texts(addresses), addresses.is_empty()),
             key("forward_headers", texts(forward_headers), forward_headers.is_empty()),
@@ -88,6 +93,7 @@ impl Keys {
             key("after_sensitive", after_sensitive.to_string(), *after_sensitive == usual.after_sensitive),
             key("review", reviewed, *review == usual.review),
             key("redact", texts(redact), redact.is_empty()),
+            key("mcp", mcp, mcp.is_none()),
         ])
     }
 

@@ -169,6 +169,7 @@ fn wider_terms(old: &Terms, new: &Terms, method: &Method) -> Vec<(&'static str, 
         after_sensitive,
         review,
         redact,
+        mcp,
     } = new;
     let mut wider = Vec::new();
     if *mode as u8 > old.mode as u8 {
@@ -220,6 +221,9 @@ fn wider_terms(old: &Terms, new: &Terms, method: &Method) -> Vec<(&'static str, 
     }
     if old.review.holds(method, false) && !review.holds(method, false) {
         wider.push(("review", format!("no longer holds {method}")));
+    }
+    if let Some(was) = old.mcp.as_ref().filter(|_| *mcp != old.mcp) {
+        wider.push(("mcp", format!("no longer goes by the grants of tool server {was}")));
     }
     let unmasked = old.redact.iter().filter(|what| !redact.contains(what));
     wider.extend(unmasked.map(|what| ("redact", format!("no longer masks {what}"))));

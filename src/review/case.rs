@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::audit::{Actor, Finding, Hearing};
+use crate::policy::{Feature, ShownCall};
 
 const UNANSWERED_LIFE: Duration = Duration::from_hours(24);
 const UNUSED_LIFE: Duration = Duration::from_hours(1);
@@ -25,6 +26,11 @@ pub struct Case {
     pub port: u16,
     pub method: String,
     pub path: String,
+    /// For a tool call, whose host is the gateway's own name. `tool` may be a resource or a prompt too.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub server: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tool: Option<String>,
     pub owner: Option<String>,
     /// The keys of its entry that held it: `review`, `on_secret`, `after_sensitive`.
     pub causes: Vec<String>,
@@ -59,6 +65,28 @@ impl Case {
         now >= match &self.answer {
             Some(answer) => answer.until.unwrap_or(answer.time + UNUSED_LIFE),
             None => self.time + UNANSWERED_LIFE,
+        }
+    }
+
+    pub fn shown_call(&self) -> Option<ShownCall> {
+        let features =
+            [("tools/", Feature::Tool), ("resources/", Feature::Resource), ("prompts/", Feature::Prompt)];
+        let feature = features
+            .iter()
+            .find(|(start, _)| self.method.starts_with(start))
+            .map_or(Feature::Request, |found| found.1);
+        Some(ShownCall {
+            server: self.server.as_deref()?.into(),
+            name: Some((feature, self.tool.clone()?)),
+            ..ShownCall::default()
+        })
+    }
+
+    /// As in `example.com:443/v1`, or `tickets/close_ticket`.
+    pub fn target(&self) -> String {
+        match self.server.as_ref().zip(self.tool.as_ref()) {
+            Some((server, tool)) => format!("{server}/{tool}"),
+            None => format!("{}:{}{}", self.host, self.port, self.path),
         }
     }
 

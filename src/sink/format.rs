@@ -23,7 +23,7 @@ impl Format {
 
     pub(super) fn render(self, record: &Record) -> Cow<'_, str> {
         match self {
-            Self::Json => Cow::from(&record.line),
+            Self::Json => flattened(record),
             Self::Ocsf => with_original(ocsf::of(record), "unmapped", record).into(),
             Self::Ecs => with_original(ecs::of(record), "egressd", record).into(),
             Self::Cef => cef::of(record).into(),
@@ -85,7 +85,19 @@ fn with_original(mut mapped: Value, key: &str, record: &Record) -> String {
     prune(&mut mapped);
     let mut text = mapped.to_string();
     text.pop();
-    format!("{text},\"{key}\":{}}}", record.line)
+    format!("{text},\"{key}\":{}}}", flattened(record))
+}
+
+/// `arguments` becomes a string of the same bytes, so that an agent's keys make no fields in an index.
+fn flattened(record: &Record) -> Cow<'_, str> {
+    let Some(arguments) = record.arguments.as_ref().map(|raw| raw.get()).filter(|raw| raw.starts_with('{'))
+    else {
+        return Cow::from(&record.line);
+    };
+    record
+        .line
+        .replacen(&format!(r#""arguments":{arguments}"#), &format!(r#""arguments":{}"#, json!(arguments)), 1)
+        .into()
 }
 
 /// Removes nulls, and objects that had nothing else. Returns whether anything is left.

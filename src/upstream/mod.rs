@@ -26,6 +26,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 
 pub use body::Metered;
+pub use decoded::{AnyBody, decoded};
 pub use inject::{check_stand_ins, inject, strip_logins};
 pub use masked::Masking;
 pub use parent::{Exception, Parent};

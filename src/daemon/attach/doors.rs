@@ -13,6 +13,7 @@ use crate::audit::{Kind, Subject};
 use crate::daemon::{Parts, into_tokio};
 use crate::dns;
 use crate::gate::{Client, Gate, Identity, Reads};
+use crate::mcp::Hub;
 use crate::os::Channel;
 use crate::policy::{Ask, Failure, Host, Reason, Refusal};
 use crate::proxy::{Door, Proxy};
@@ -40,12 +41,12 @@ impl Doors {
     pub fn new(
         parts: &Parts,
         gate: Arc<Gate>,
-        upstream: Arc<Upstream>,
+        (upstream, tools): (Arc<Upstream>, Hub),
         identity: Identity,
         launcher: Channel,
     ) -> Self {
         let (draining, cut) = (parts.draining.child_token(), CancellationToken::new());
-        let proxy = parts.proxy.for_run(upstream, draining.clone(), cut.clone()).into();
+        let proxy = parts.proxy.for_run(upstream, tools, draining.clone(), cut.clone()).into();
         Self {
             gate,
             identity: identity.into(),
@@ -58,9 +59,14 @@ impl Doors {
     }
 
     pub fn watch(&mut self, reads: Reads) {
-        let reads = self.reads.insert(reads.into());
+        let reads = self.reads.insert(reads.into()).clone();
         self.identity.watch(reads.clone());
-        tokio::spawn(self.cut.clone().run_until_cancelled_owned(reads.clone().follow()));
+        self.spawn(reads.follow());
+    }
+
+    /// It ends with the run.
+    pub fn spawn(&self, work: impl Future<Output = ()> + Send + 'static) {
+        tokio::spawn(self.cut.clone().run_until_cancelled_owned(work));
     }
 
     pub async fn take(&self, report: Network, descriptors: Vec<OwnedFd>) -> io::Result<()> {
@@ -100,6 +106,7 @@ impl Doors {
 
     /// Blocks until all that the run did is in the log.
     pub fn close(&self) {
+        self.proxy.tools.close();
         for token in [&self.draining, &self.cut] {
             token.cancel();
             let began = Instant::now();

@@ -2,11 +2,13 @@
 //! gateway in its own process and says the same things to that.
 
 mod doors;
+mod footing;
 mod names;
 mod protocol;
 mod run;
 mod secrets;
 mod tally;
+mod tools;
 
 use std::error::Error;
 use std::io;
@@ -15,9 +17,11 @@ use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-pub use protocol::{FileChange, Join, Place, Reply, Request, VERSION};
+pub(super) use footing::Footing;
+pub use protocol::{FileChange, Join, Place, Reply, Request, VERSION, Wrapping};
 pub use run::end_alone;
 pub use tally::{Tallies, Tally};
+pub(super) use tools::Servers;
 
 use super::{Gateway, Loaded, Parts};
 use crate::audit::Actor;
@@ -100,29 +104,30 @@ fn tell_of_failure(launcher: &Channel, result: Result<(), Failure>) {
     launcher.hang_up();
 }
 
-fn welcome(parts: &Parts, launcher: &Channel) -> Result<(), Failure> {
+fn welcome(parts: &Arc<Parts>, launcher: &Channel) -> Result<(), Failure> {
     if launcher.receive::<u32>()?.0 != VERSION {
         return Err("the running gateway is another version of egressd; restart it".into());
     } else if parts.draining.is_cancelled() {
         return Err("the running gateway is stopping".into());
     }
     let (Join { actor, flags, offers }, _) = launcher.receive()?;
-    let profile = flags.policy.profile.as_ref().unwrap_or(&parts.settings.profile);
-    let mut place = Place::new(profile, &parts.settings, parts.sources.borrow().clone());
     let same = |path: &Option<PathBuf>| path.as_ref().and_then(|path| path.canonicalize().ok());
     let has_other_config =
         flags.place.config.is_some() && same(&flags.place.config) != same(&parts.settings.file);
 
     let mut run = Run::new(parts, &actor);
-    if flags.has_rules() || has_other_config {
-        run.bring_rules(flags, &mut place)?;
+    let place = if flags.has_rules() || has_other_config {
+        let profile = run.bring_rules(flags)?;
+        run.footing.place(&profile)
     } else {
+        let mut place = run.footing.place(flags.policy.profile.as_ref().unwrap_or(&parts.settings.profile));
         place.has_shared_policy = true;
         let UpstreamFlags { resolver, upstream_ca } = flags.upstream;
         place.policy_files.extend(upstream_ca.iter().cloned());
         run.use_upstream(upstream::Settings { resolvers: resolver, ca_files: upstream_ca, parent: None })?;
-    }
-    let profile = run.gate.policy().choose(&place.profile)?.clone();
+        place
+    };
+    let profile = run.footing.gate.policy().choose(&place.profile)?.clone();
     let secrets = secrets::bind(&offers, &place.setups, &profile)?;
     // A long run must not keep a policy in memory that a reload has replaced.
     let name = profile.name().clone();

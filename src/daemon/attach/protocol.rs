@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
@@ -16,7 +17,7 @@ use crate::sandbox::Network;
 use crate::sink::Target;
 
 /// Raised when the messages change, so that an old `serve` refuses a new `run` in plain words.
-pub const VERSION: u32 = 3;
+pub const VERSION: u32 = 4;
 
 /// The first message, after the version.
 #[derive(Serialize, Deserialize)]
@@ -32,6 +33,8 @@ pub enum Request {
     /// With the queue in which the opening of a sensitive input shows. It comes before any socket.
     Watch(os::Watches),
     Network(Network),
+    /// With a tool server's output and input, and then those of its client, unless the gateway has started it.
+    Tools(Option<Wrapping>),
     Files(Vec<FileChange>),
     /// The sandbox has gone. Answered by `Settled`.
     Settle,
@@ -48,8 +51,20 @@ pub enum Reply {
         keep_days: u64,
     },
     Listen(SocketAddr),
+    /// The tool server is no longer wanted; with why, if something has failed.
+    Dismissed(Option<String>),
     Settled(Tally),
     Ended,
+}
+
+/// What `egressd mcp` asks of the tool gate.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Wrapping {
+    pub server: Arc<str>,
+    /// The calling agent's.
+    pub token: Option<String>,
+    /// For `--list`: whether as JSON.
+    pub listing: Option<bool>,
 }
 
 /// What a launcher must know before it makes a sandbox.

@@ -5,51 +5,60 @@ use std::io::{self, Seek, Write};
 use std::sync::Arc;
 
 use rustix::fs::{MemfdFlags, memfd_create};
+use tokio::sync::oneshot;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::doors::Doors;
-use super::{Failure, FileChange, Place, Reply, Request};
+use super::tools::{self, Servers};
+use super::{Failure, FileChange, Footing, Place, Reply, Request};
 use crate::audit::{Actor, Event, Id, Kind, Log, RunEnd, Subject};
 use crate::config::Flags;
 use crate::credential::RunSecret;
 use crate::daemon::{Loaded, Parts};
-use crate::gate::{Gate, Identity, Reads};
+use crate::gate::{Identity, Reads};
+use crate::mcp::{Hub, ServerPipes};
 use crate::os::{self, Channel, FileError};
 use crate::tls::{self, Trust};
 use crate::upstream::{self, Upstream};
 
 pub struct Run<'a> {
-    parts: &'a Parts,
+    parts: &'a Arc<Parts>,
     actor: &'a Actor,
-    pub gate: Arc<Gate>,
-    upstream: Arc<Upstream>,
-    /// The roots that the run's own rules add, in PEM.
-    more_roots: String,
+    pub footing: Footing,
     upkeep: Vec<AbortOnDropHandle<()>>,
+    /// Whoever waits for the pipes, if it is a tool server that the gateway has started.
+    handover: Option<oneshot::Sender<ServerPipes>>,
 }
 
 impl<'a> Run<'a> {
-    pub fn new(parts: &'a Parts, actor: &'a Actor) -> Self {
-        let (gate, upstream) = (parts.gate.clone(), parts.upstream.clone());
-        Self { parts, actor, gate, upstream, more_roots: String::new(), upkeep: Vec::new() }
+    pub fn new(parts: &'a Arc<Parts>, actor: &'a Actor) -> Self {
+        let footing = parts.footing.branch();
+        Self { parts, actor, footing, upkeep: Vec::new(), handover: None }
     }
 
-    /// The run is judged as it would be by a gateway of its own.
-    pub fn bring_rules(&mut self, flags: Flags, place: &mut Place) -> Result<(), Failure> {
+    pub fn of_server(
+        parts: &'a Arc<Parts>,
+        actor: &'a Actor,
+        footing: &Footing,
+        handover: oneshot::Sender<ServerPipes>,
+    ) -> Self {
+        let footing = footing.branch();
+        Self { parts, actor, footing, upkeep: Vec::new(), handover: Some(handover) }
+    }
+
+    /// The run is judged as it would be by a gateway of its own. Returns its profile.
+    pub fn bring_rules(&mut self, flags: Flags) -> Result<String, Failure> {
         let _entered = self.parts.runtime.enter();
         let loaded = Loaded::new(flags)?;
-        let settings = &loaded.config.settings;
-        let own = Place::new(&settings.profile, settings, loaded.sources());
-        (place.profile, place.setups) = (own.profile, own.setups);
-        place.secrets.extend(own.secrets);
-        place.policy_files.extend(own.policy_files);
-
+        let settings = Arc::new(loaded.config.settings.clone());
         self.use_upstream(settings.upstream.clone())?;
-        let (gate, _, upkeep) = loaded
-            .into_gate(self.upstream.clone(), |policy| self.parts.gate.for_run(policy, self.actor.clone()))?;
-        self.gate = gate;
+        let (gate, sources, upkeep) = loaded.into_gate(self.footing.upstream.clone(), |policy| {
+            self.parts.gate.for_run(policy, self.actor.clone())
+        })?;
+        self.footing.gate = gate;
+        self.footing.configs.push((settings.clone(), sources));
         self.upkeep.push(AbortOnDropHandle::new(tokio::spawn(upkeep)));
-        Ok(())
+        Ok(settings.profile.clone())
     }
 
     /// Its resolvers replace the gateway's, and its roots add to the gateway's.
@@ -69,15 +78,15 @@ impl<'a> Run<'a> {
         }
         ca_files.retain(|file| !shared.ca_files.iter().any(|known| os::absolute(known) == *file));
         for file in &ca_files {
-            self.more_roots += &tls::to_pem(&tls::read_certificates(file)?);
+            self.footing.more_roots += &tls::to_pem(&tls::read_certificates(file)?);
         }
         let resolvers = if resolvers.is_empty() { shared.resolvers.clone() } else { resolvers };
         let ca_files = [&shared.ca_files[..], &ca_files].concat();
         let own = upstream::Settings { resolvers, ca_files, parent: shared.parent.clone() };
         if own != *shared {
             let _entered = self.parts.runtime.enter();
-            self.upstream = Upstream::new(&own, &Trust::load(&own.ca_files)?).into();
-            self.upkeep.push(AbortOnDropHandle::new(tokio::spawn(self.upstream.clone().upkeep())));
+            self.footing.upstream = Upstream::new(&own, &Trust::load(&own.ca_files)?).into();
+            self.upkeep.push(AbortOnDropHandle::new(tokio::spawn(self.footing.upstream.clone().upkeep())));
         }
         Ok(())
     }
@@ -88,15 +97,20 @@ impl<'a> Run<'a> {
         secrets: Arc<[RunSecret]>,
         launcher: &Channel,
     ) -> Result<(), Failure> {
-        let Self { parts, actor, gate, upstream, more_roots, upkeep: _kept } = self;
+        let Self { parts, actor, footing, upkeep: _kept, mut handover } = self;
+        let Footing { gate, upstream, more_roots, .. } = &footing;
         let mut bundle = File::from(memfd_create("bundle", MemfdFlags::CLOEXEC)?);
         write!(bundle, "{}{more_roots}", parts.bundle).and_then(|()| bundle.rewind())?;
         let (id, log) = (actor.run.unwrap_or_else(Id::fresh), gate.log());
         let journal = Journal { log, actor, profile: &profile };
         parts.runtime.block_on(log.commit(&journal.event(Kind::RunStart)))?;
         parts.tallies.begin(id);
-        let identity = Identity::of_sandbox(actor.clone(), profile.clone(), secrets);
-        let mut doors = Doors::new(parts, gate.clone(), upstream, identity, launcher.clone());
+        let identity = || Identity::of_sandbox(actor.clone(), profile.clone(), secrets.clone());
+        let hub = Hub::new(Servers { parts: Arc::downgrade(parts), footing: footing.clone() });
+        // A tool server that could start others could start itself without end.
+        handover.iter().for_each(|_| hub.close());
+        let mut doors =
+            Doors::new(parts, gate.clone(), (upstream.clone(), hub), identity(), launcher.clone());
         let _ = launcher.send_with(
             &Reply::Ready { keep_days: log.settings.retain.as_secs().div_ceil(86_400) },
             vec![bundle.into()],
@@ -114,7 +128,7 @@ impl<'a> Run<'a> {
                     let queue =
                         queue.pop().ok_or_else(|| io::Error::other("the gateway may be out of descriptors"));
                     match queue
-                        .and_then(|queue| Reads::new(&gate, actor.clone(), profile.clone(), queue, watches))
+                        .and_then(|queue| Reads::new(gate, actor.clone(), profile.clone(), queue, watches))
                     {
                         Ok(reads) => doors.watch(reads),
                         Err(error) => {
@@ -123,6 +137,28 @@ impl<'a> Run<'a> {
                             break (end, Some(format!("its sensitive inputs cannot be watched: {error}")));
                         }
                     }
+                }
+                Ok((Request::Tools(wrapping), mut ends)) => {
+                    let _entered = parts.runtime.enter();
+                    let joined = tools::server_pipes(&mut ends, id, launcher).and_then(|server| {
+                        match (handover.take(), wrapping) {
+                            (None, Some(wrapping)) => {
+                                let pipes = (server, tools::pipes(&mut ends)?);
+                                doors.spawn(tools::wrap(
+                                    gate.clone(),
+                                    identity(),
+                                    wrapping,
+                                    pipes,
+                                    launcher.clone(),
+                                ));
+                            }
+                            (handover, _) => drop(handover.map(|handover| handover.send(server))),
+                        }
+                        Ok(())
+                    });
+                    joined.unwrap_or_else(|error| {
+                        drop(launcher.send(&Reply::Dismissed(Some(error.to_string()))))
+                    });
                 }
                 Ok((Request::Files(changes), _)) => journal.note_files(&changes),
                 Ok((Request::Settle, _)) => {
@@ -137,6 +173,7 @@ impl<'a> Run<'a> {
             }
         };
         doors.close();
+        footing.wait_for_servers();
         parts.tallies.take(id);
         gate.roster.desk.close_run(id).unwrap_or_else(|error| tracing::warn!("run {id}: {error}"));
         log.write(&journal.end(&end, detail.as_deref()));

@@ -1,0 +1,77 @@
+//! What a server's tools were when it last listed them.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+
+use super::message::{Answer, Order};
+use crate::json::Json;
+use crate::os;
+use crate::policy::{Failure, Refusal};
+
+/// A server need not say when a tool changes, so a pinned one is looked at again after this long.
+const FRESH: Duration = Duration::from_secs(10);
+const MAX_TOOLS: usize = 4096;
+const MAX_NAME: usize = 256;
+const MAX_PAGES: usize = 100;
+
+/// A server, to which the gateway can put a question of its own.
+pub trait Askable: Sync {
+    fn ask(&self, order: Order) -> impl Future<Output = Result<Answer, Refusal>> + Send;
+}
+
+/// By name: the hash, and when it was seen.
+#[derive(Default)]
+pub struct Catalog(Mutex<HashMap<String, (String, Instant)>>);
+
+impl Catalog {
+    /// Returns its hash.
+    pub fn note(&self, tool: &Json) -> String {
+        let (hash, mut known) = (hash(tool), self.0.lock());
+        if known.len() >= MAX_TOOLS {
+            known.clear();
+        }
+        let name = tool.text_at(&["name"]).filter(|name| name.len() <= MAX_NAME);
+        known.extend(name.map(|name| (name.into(), (hash.clone(), Instant::now()))));
+        hash
+    }
+
+    pub fn hash_of(&self, name: &str) -> Option<String> {
+        self.0.lock().get(name).map(|(hash, _)| hash.clone())
+    }
+
+    pub fn confirms(&self, name: &str, pin: &str) -> bool {
+        self.0.lock().get(name).is_some_and(|(hash, seen)| hash == pin && seen.elapsed() < FRESH)
+    }
+
+    pub fn forget(&self) {
+        self.0.lock().clear();
+    }
+}
+
+/// Of all that a model may be shown. JSON with its keys sorted and no spaces.
+pub fn hash(tool: &Json) -> String {
+    let mut tool = tool.clone();
+    tool.keep_fields(|key| key != "_meta");
+    os::sha256(tool.sorted().to_string().as_bytes())
+}
+
+/// Shows `visit` each tool of every page.
+pub async fn each_tool(
+    server: &impl Askable,
+    mut params: Json,
+    mut visit: impl FnMut(&Json),
+) -> Result<(), Refusal> {
+    for _ in 0..MAX_PAGES {
+        let page = server.ask(Order { method: "tools/list".into(), params: params.clone() }).await?;
+        let page =
+            page.map_err(|_| Refusal::upstream(Failure::Http, "the tool server would not list its tools"))?;
+        page.get("tools").iter().flat_map(|tools| tools.items()).for_each(&mut visit);
+        let Some(cursor) = page.text_at(&["nextCursor"]).filter(|cursor| !cursor.is_empty()) else {
+            return Ok(());
+        };
+        params.set("cursor", cursor.into());
+    }
+    Err(Refusal::upstream(Failure::Http, format!("the tool server lists over {MAX_PAGES} pages of tools")))
+}

@@ -186,7 +186,8 @@ impl Api {
             let describe = |row: &report::Row| {
                 let mut entry = json!(row);
                 entry["last_used"] = json!(uses.get(&(row.profile.to_string(), row.citation.rule.clone())));
-                entry["unusual"] = row.keys.clone().without(&["host", "expires"]).to_string().into();
+                let shown_apart = ["host", "expires", "server", "name", "resource", "prompt", "request"];
+                entry["unusual"] = row.keys.clone().without(&shown_apart).to_string().into();
                 entry
             };
             rows.iter().take(limit).map(describe).collect::<Vec<_>>()

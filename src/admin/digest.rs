@@ -58,8 +58,8 @@ impl Recent {
         let column = match (&*record.event, record.verdict.as_deref()) {
             // Its requests are counted.
             ("connect", Some("allow")) if record.mode.as_deref() == Some("inspect") => None,
-            ("connect" | "request" | "dns", Some("allow")) => Some(0),
-            ("connect" | "request" | "dns" | "done" | "bypass", Some("deny")) => Some(1),
+            ("connect" | "request" | "dns" | "tool", Some("allow")) => Some(0),
+            ("connect" | "request" | "dns" | "tool" | "done" | "bypass", Some("deny")) => Some(1),
             ("alert", _) => Some(2),
             _ => None,
         };
@@ -88,8 +88,8 @@ impl Recent {
 
 pub fn add_use(uses: &mut LastUses, record: Record) {
     // An inspected CONNECT cites just any entry of its host.
-    let is_use =
-        record.event == "request" || (record.event == "connect" && record.mode.as_deref() != Some("inspect"));
+    let is_use = matches!(&*record.event, "request" | "tool")
+        || (record.event == "connect" && record.mode.as_deref() != Some("inspect"));
     let is_allowed = record.verdict.as_deref() == Some("allow") && record.would_deny.is_none();
     if let Some(key) = record
         .profile

@@ -11,6 +11,7 @@ use serde_json::json;
 use super::output::{counted, inert, print, print_json, say};
 use super::{Outcome, SharedFlags};
 use crate::config::{Config, Flags, Problem, Problems, parse_duration};
+use crate::policy::Profile;
 use crate::report::{self, Baseline, Finding};
 
 #[derive(clap::Args)]
@@ -48,16 +49,19 @@ pub fn main(args: Args) -> Outcome {
         }
     };
     report(&warnings)?;
-    for profile in policy.profiles() {
-        let (name, entries) = (profile.name(), profile.entries().count());
+    for profile in report::written_profiles(&policy) {
+        let (name, entries, grants) =
+            (profile.name(), profile.entries().count(), profile.tools.all().count());
         if args.json {
             let (denies, enforce) = (profile.denies().len(), profile.is_enforced());
             print_json(&json!({
-                "profile": name, "entries": entries, "denies": denies, "enforce": enforce, "policy": policy.hash(),
+                "profile": name, "entries": entries, "grants": grants, "denies": denies, "enforce": enforce,
+                "policy": policy.hash(),
             }))?;
         } else {
-            let note = if entries == 0 && profile.is_enforced() { ", so it denies everything" } else { "" };
-            print(format_args!("ok: profile {name} has {}{note}", counted(entries, "entry", "entries")))?;
+            let note =
+                if entries + grants == 0 && profile.is_enforced() { ", so it denies everything" } else { "" };
+            print(format_args!("ok: profile {name} has {}{note}", contents(profile)))?;
         }
     }
 
@@ -76,6 +80,15 @@ pub fn main(args: Args) -> Outcome {
     Ok(ExitCode::SUCCESS)
 }
 
+/// As in "2 entries and 1 grant".
+pub(super) fn contents(profile: &Profile) -> String {
+    let entries = counted(profile.entries().count(), "entry", "entries");
+    match profile.tools.all().count() {
+        0 => entries,
+        grants => format!("{entries} and {}", counted(grants, "grant", "grants")),
+    }
+}
+
 /// As Markdown, for a pull request.
 fn list(findings: &[Finding], state: &str, as_json: bool) -> io::Result<()> {
     if as_json {
@@ -85,8 +98,8 @@ fn list(findings: &[Finding], state: &str, as_json: bool) -> io::Result<()> {
     }
     for group in findings.chunk_by(|a, b| a.profile == b.profile) {
         print(format_args!("\nWhat is {state} in profile {}:\n", group[0].profile))?;
-        for finding @ Finding { host, key, citation, detail, .. } in group {
-            let host = host.as_ref().map(|host| format!("`{host}` ")).unwrap_or_default();
+        for finding @ Finding { key, citation, detail, .. } in group {
+            let host = finding.subject().map(|host| format!("`{host}` ")).unwrap_or_default();
             let owner = finding.owner().map(|owner| format!("{owner}, ")).unwrap_or_default();
             let entry =
                 citation.as_ref().map(|entry| format!(" ({owner}{})", entry.source)).unwrap_or_default();

@@ -7,7 +7,13 @@ use crate::report::Drafts;
 
 pub fn print(drafts: &Drafts, as_json: bool) -> io::Result<()> {
     for remark in &drafts.remarks {
-        let place = remark.source.as_ref().or(remark.host.as_ref()).map_or("egressd", |place| place);
+        let callee = remark.callee.as_ref().map(ToString::to_string);
+        let place = remark
+            .source
+            .as_ref()
+            .or(remark.host.as_ref())
+            .or(callee.as_ref())
+            .map_or("egressd", |place| place);
         let count = remark.count.map(|count| format!("left out {}: ", counted(count, "attempt", "attempts")));
         say(inert(&format!("{place}: {}{}", count.unwrap_or_default(), remark.detail)));
     }

@@ -63,9 +63,9 @@ pub fn main(args: Args) -> Outcome {
     Ok(ExitCode::SUCCESS)
 }
 
-fn describe(Finding { profile, finding, host, key, citation, detail, .. }: &Finding) -> String {
+fn describe(whole @ Finding { profile, finding, key, citation, detail, .. }: &Finding) -> String {
     let source = citation.as_ref().map(|entry| format!("{}, ", entry.source)).unwrap_or_default();
     let key = (*finding == "wide").then_some(*key);
-    let subject = host.as_deref().into_iter().chain(key).collect::<Vec<_>>().join(" ");
+    let subject = whole.subject().as_deref().into_iter().chain(key).collect::<Vec<_>>().join(" ");
     inert(&format!("  {finding:8}  {subject}: {detail} ({source}profile {profile})"))
 }

@@ -8,7 +8,7 @@ use super::filter::Filter;
 use super::output::{counted, say};
 use crate::audit::{self, Reader, Record};
 use crate::config::{Config, Flags, Problems};
-use crate::report::{Coverage, Exchange, Traffic};
+use crate::report::{Coverage, Exchange, Traffic, written_profiles};
 
 #[derive(clap::Args)]
 pub struct History {
@@ -35,7 +35,7 @@ impl History {
         let profile = flags.policy.profile.take();
         let config = loaded.or_else(|problems| {
             let is_nameless =
-                |config: &Config| config.policy.profiles().iter().all(|only| **only.name() == *"default");
+                |config: &Config| written_profiles(&config.policy).all(|only| **only.name() == *"default");
             Config::load(&flags).0.ok().filter(is_nameless).ok_or(problems)
         })?;
         Ok(Case { config, profile, log: self.log })

@@ -11,7 +11,7 @@ use crate::report::{self, Row};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Print each entry as a JSON object
+    /// Print each row as a JSON object
     #[arg(long)]
     json: bool,
     #[command(flatten)]
@@ -20,10 +20,13 @@ pub struct Args {
 
 pub fn main(args: Args) -> Outcome {
     let flags = Flags { offline: true, ..args.shared.into() };
-    let policy = Config::load(&flags).0?.policy;
-    let is_wanted = |name: &str| flags.policy.profile.as_ref().is_none_or(|wanted| wanted == name);
-    for profile in policy.profiles().iter().filter(|profile| is_wanted(profile.name())) {
-        let (name, rows) = (profile.name(), report::inventory(profile, Timestamp::now()));
+    let config = Config::load(&flags).0?;
+    let profiles: Vec<_> = match &flags.policy.profile {
+        Some(name) => config.policy.profile(name).into_iter().collect(),
+        None => report::written_profiles(&config.policy).collect(),
+    };
+    for profile in profiles {
+        let (name, rows) = (profile.name(), report::matrix(&config, profile, Timestamp::now()));
         if !profile.is_enforced() {
             say(format_args!(
                 "egressd: profile {name} has enforce = false, so it also reaches any other public host"
@@ -42,8 +45,9 @@ pub fn main(args: Args) -> Outcome {
     Ok(ExitCode::SUCCESS)
 }
 
-fn describe(Row { kind, keys, citation, reason, .. }: &Row) -> String {
+fn describe(Row { kind, keys, citation, reason, detail, .. }: &Row) -> String {
     let owner = citation.owner.as_ref().map(|owner| format!("{owner}, ")).unwrap_or_default();
-    let (what, why) = (keys.to_string(), format!("{reason} ({owner}{})", citation.source));
-    format!("  {kind:5}  {}\n         {}", inert(&what), inert(&why))
+    let (what, why) =
+        (detail.clone().unwrap_or(keys.to_string()), format!("{reason} ({owner}{})", citation.source));
+    format!("  {kind:10}  {}\n              {}", inert(&what), inert(&why))
 }

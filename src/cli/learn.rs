@@ -8,6 +8,7 @@ use super::filter::Filter;
 use super::history::History;
 use super::output::say;
 use super::{Outcome, drafts};
+use crate::policy::Profile;
 use crate::report::Learner;
 
 #[derive(clap::Args)]
@@ -29,7 +30,9 @@ pub fn main(args: Args) -> Outcome {
         had_entries |= exchange.rule.is_some();
         learner.add(exchange);
     })?;
-    if had_entries && policy.profiles().iter().all(|profile| profile.entries().next().is_none()) {
+    let is_empty =
+        |profile: &Profile| profile.entries().next().is_none() && profile.tools.all().next().is_none();
+    if had_entries && policy.profiles().iter().all(|profile| is_empty(profile)) {
         say(
             "egressd: the gateway had entries, which the draft may shadow; name them with --config or --allowlist",
         );

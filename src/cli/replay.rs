@@ -43,10 +43,13 @@ fn describe(changes: &[Change], exchanges: u64) -> io::Result<()> {
             Verdict::Allow => "Newly allowed",
         };
         print(format_args!("{heading}, in profile {}:", inert(&group[0].profile)))?;
-        for Change { host, port, method, path, reason, count, detail, .. } in group {
+        for Change { host, callee, port, method, path, reason, count, detail, .. } in group {
             let parts = [
                 method.as_ref().map(|method| format!("{method} ")),
-                Some(host.as_ref().map_or("other hosts".into(), ToString::to_string)),
+                host.as_ref()
+                    .map(ToString::to_string)
+                    .or(callee.as_ref().map(ToString::to_string))
+                    .or(Some("others".into())),
                 port.map(|port| format!(":{port}")),
                 path.clone(),
                 reason.as_ref().map(|reason| format!(" [{reason}]")),

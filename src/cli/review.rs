@@ -162,12 +162,12 @@ fn sample(count: usize, since: Duration, Listing { json, gateway }: Listing) -> 
     })?;
     let (drawn, reviewers) = reviews.finish();
     let seconds = |ms: Option<u64>| ms.map_or("-".into(), |ms| format!("{:.1} s", ms as f64 / 1e3));
-    for approval @ Approval { id, time, actor, agent, method, host, path, ms } in &drawn {
+    for approval @ Approval { id, time, actor, agent, method, host, path, callee, ms } in &drawn {
         let [id, agent, method, host, path] =
             [id, agent, method, host, path].map(|text| text.as_deref().unwrap_or_default());
         let (time, took) = (time.strftime("%Y-%m-%d %H:%M:%SZ"), seconds(Some(*ms)));
-        let line =
-            format!("{id}  {time}  {method} {host}{path} from {agent}, approved by {actor} after {took}");
+        let target = callee.as_ref().map_or(format!("{host}{path}"), ToString::to_string);
+        let line = format!("{id}  {time}  {method} {target} from {agent}, approved by {actor} after {took}");
         if json { print_json(approval) } else { print(inert(&line)) }?;
     }
     for reviewer @ Reviewer { actor, approved, denied, approval_rate, median_ms, fastest_ms } in &reviewers {

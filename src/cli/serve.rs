@@ -8,8 +8,9 @@ use std::time::Duration;
 use http::Method;
 use jiff::Timestamp;
 
+use super::check::contents;
 use super::env::reachable;
-use super::output::{counted, quoted, say};
+use super::output::{quoted, say};
 use super::token::login_link;
 use super::{Outcome, SharedFlags};
 use crate::admin::Person;
@@ -18,6 +19,7 @@ use crate::config::{Flags, ListenFlags};
 use crate::daemon::{Loaded, Server};
 use crate::os;
 use crate::policy::{Ask, Destination, Entry, HostPattern, Mode, Policy, Request, Scheme};
+use crate::report::written_profiles;
 use crate::token::{Login, Role};
 
 #[derive(clap::Args)]
@@ -47,11 +49,11 @@ fn greet(server @ Server { gateway, addresses, bundle, socket, .. }: &Server) {
         lines.extend(addresses.iter().map(|address| format!("  {name:9} {address}")));
     }
     lines.push(format!("  runs      {}", socket.display()));
-    for profile in policy.profiles() {
+    for profile in written_profiles(&policy) {
         lines.push(format!(
             "  profile   {}: {}{}",
             profile.name(),
-            counted(profile.entries().count(), "entry", "entries"),
+            contents(profile),
             if profile.is_enforced() { "" } else { ", not enforced" }
         ));
     }

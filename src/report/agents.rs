@@ -32,7 +32,8 @@ pub struct Agent {
 
 impl Agents {
     pub fn add(&mut self, record: Record) {
-        let is_its_doing = ["connect", "request", "dns", "bypass", "run_start"].contains(&&*record.event);
+        let is_its_doing =
+            ["connect", "request", "dns", "tool", "bypass", "run_start"].contains(&&*record.event);
         let Some(name) = record.agent.filter(|_| is_its_doing) else { return };
         if self.seen.len() >= MAX_AGENTS {
             let mut times: Vec<_> = self.seen.values().map(|agent| agent.last_seen).collect();

@@ -6,8 +6,8 @@ use std::fmt::{self, Write};
 use serde::Serialize;
 use serde_json::Value;
 
-use super::{Keys, uploads};
-use crate::policy::{Citation, Deny, Entry, HostPattern, PathPattern, Terms};
+use super::{Callee, Keys, uploads};
+use crate::policy::{Citation, Deny, Entry, HostPattern, PathPattern, Terms, ToolGrant};
 
 /// A list that is longer than this gets a line for each item.
 const MAX_INLINE: usize = 90;
@@ -41,6 +41,8 @@ pub struct Remark {
     pub source: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub host: Option<String>,
+    #[serde(flatten)]
+    pub callee: Option<Callee>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub count: Option<u64>,
     pub detail: String,
@@ -75,6 +77,10 @@ impl Drafts {
             // Only a person may open the way to a private network.
             ..Draft::new("allow", Keys::of(&entry).without(&["addresses"]), &entry.citation, notes)
         }));
+    }
+
+    pub fn grant(&mut self, grant: &ToolGrant, notes: Vec<String>) {
+        self.entries.push(Draft::new("tool", Keys::of_grant(grant), &grant.entry.citation, notes));
     }
 
     pub fn deny(&mut self, deny: &Deny, notes: Vec<String>) {

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
+use super::keys::live_grants;
 use super::usage::Usage;
 use super::{Coverage, Exchange, Finding, expiring, judge_of};
 use crate::policy::{Ask, Entry, Policy, Profile};
@@ -46,14 +47,17 @@ impl<'a> Drift<'a> {
         for entry in profile.entries().filter(|entry| !entry.is_expired(self.now)) {
             let usage = self.usage.get(&(profile.name(), &entry.citation.rule)).unwrap_or(&never);
             if usage.last < idle_since {
-                let last = usage.last.map(|time| format!("was last used on {}", time.strftime("%F")));
-                findings.push(
-                    finding("unused", "host", last.unwrap_or("the log has no use of it".into())).about(entry),
-                );
+                findings.push(finding("unused", "host", last_use(usage)).about(entry));
             } else {
                 findings.extend(
                     usage.slack(entry).into_iter().map(|(key, why)| finding("wide", key, why).about(entry)),
                 );
+            }
+        }
+        for grant in live_grants(profile, self.now) {
+            let usage = self.usage.get(&(profile.name(), &grant.entry.citation.rule)).unwrap_or(&never);
+            if usage.last < idle_since {
+                findings.push(finding("unused", grant.feature.key(), last_use(usage)).about_grant(grant));
             }
         }
         findings
@@ -66,6 +70,12 @@ impl Coverage {
         let (first, last) = self.span?;
         last.checked_sub(length).ok().filter(|start| *start >= first)
     }
+}
+
+fn last_use(usage: &Usage) -> String {
+    usage
+        .last
+        .map_or("the log has no use of it".into(), |time| format!("was last used on {}", time.strftime("%F")))
 }
 
 /// The entries without which it might not have worked.
@@ -83,7 +93,7 @@ fn needed_by<'a>(exchange: &Exchange, profile: &'a Profile, now: Timestamp) -> V
         Ask::Connect(to) => {
             entries.filter(|entry| entry.ports.contains(&to.port) && !entry.limits_requests()).collect()
         }
-        Ask::Call(_) => Vec::new(),
+        Ask::Call(call) => profile.grant_for(call, now).into_iter().map(|grant| &grant.entry).collect(),
         // Some clients use only the resolver.
         Ask::Lookup(..) => entries.filter(|entry| !entry.limits_requests()).collect(),
     }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
+use super::calls;
 use crate::audit::Record;
 use crate::policy::{
     Ask, Authority, BodySize, Destination, Entry, Host, Mode, OUT_OF_SCOPE, OWN_NAME, Profile, Reason,
@@ -69,7 +70,7 @@ impl Exchange {
             count: record.count.unwrap_or(1),
             rule: record.rule.clone(),
             is_partial: record.path.as_ref().is_some_and(|path| path.len() > MAX_LOGGED_PATH)
-                || (record.port.is_none() && record.qtype.is_none() && record.event != "dns"),
+                || (matches!(ask, Ask::Lookup(..)) && record.qtype.is_none() && record.event != "dns"),
             is_opaque: is_connect && if is_done { bytes_out > 0 || bytes_in > 0 } else { !is_inspected },
             is_tcp: is_connect && record.mode.as_deref() == Some("tcp"),
             address: record.address.or_else(|| refused_address().filter(|_| is_done && !passed)),
@@ -101,6 +102,9 @@ impl Exchange {
 
     /// The gateway's checks in the gateway's order, as far as the log has what they look at.
     pub fn judge<'a>(&self, profile: &'a Profile, now: Timestamp) -> Result<&'a Arc<Entry>, Refusal> {
+        if let Some(call) = self.ask.call() {
+            return calls::judge(call, profile, now);
+        }
         let (host, entry) = (self.ask.host(), profile.decide(&self.ask, now)?);
         let cite = |refusal: Refusal| refusal.by(&entry.citation);
         if let Some(address) = self.address.or(host.address()) {
@@ -126,6 +130,11 @@ impl Exchange {
 
     /// Whether what was held against it is known to be gone, given that `judge` has chosen `entry`.
     pub fn is_cleared(&self, profile: &Profile, entry: &Entry) -> bool {
+        if let (Some(call), Some("tool_not_allowed" | "entry_expired")) =
+            (self.ask.call(), self.code.as_deref())
+        {
+            return self.passed || calls::blind_spot(call, profile).is_none();
+        }
         match self.code.as_deref() {
             None | Some("host_not_allowed" | "host_denied") => true,
             _ if self.is_partial => self.passed,
@@ -146,7 +155,7 @@ impl Exchange {
 }
 
 fn ask_of(record: &Record) -> Option<Ask> {
-    let host = record.host.as_ref()?;
+    let Some(host) = &record.host else { return calls::of(record).map(|call| Ask::Call(call.into())) };
     let host = host.parse::<IpAddr>().map(Host::from).or_else(|_| host.parse()).ok()?;
     let Some(port) = record.port else { return Some(Ask::Lookup(host, "A")) };
     let destination = Destination { host, port };

@@ -5,9 +5,11 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use serde::{Serialize, Serializer};
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
-use crate::policy::{Citation, Deny, Entry, HostPattern, Methods, PathPattern, Profile, Review, Terms};
+use crate::policy::{
+    Citation, Deny, Entry, HostPattern, Methods, PathPattern, Profile, Review, Terms, ToolGrant,
+};
 
 /// In the order in which a person would write them. As JSON it has them all; as text, the unusual ones.
 #[derive(Clone)]
@@ -17,31 +19,43 @@ pub struct Keys(Vec<Key>);
 #[derive(Serialize)]
 pub struct Row {
     pub profile: Arc<str>,
-    /// `allow` or `deny`.
+    /// `allow`, `tool` or `deny`; in the matrix also `credential`, `mount`, `budget` or `indirect`.
     pub kind: &'static str,
     #[serde(flatten)]
     pub keys: Keys,
     #[serde(flatten)]
     pub citation: Arc<Citation>,
     pub reason: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub detail: Option<String>,
 }
 
-/// The entries that allow something now, by host, and then the denies.
+/// The entries that allow something now, by host, then the grants, and then the denies.
 pub fn inventory(profile: &Profile, now: Timestamp) -> Vec<Row> {
-    let row = |kind, keys, citation: &Arc<Citation>| Row {
-        profile: profile.name().clone(),
-        kind,
-        keys,
-        citation: citation.clone(),
-        reason: citation.purpose.clone(),
-    };
-    let is_live = |entry: &&Arc<Entry>| !entry.is_expired(now) && !profile.is_overruled(entry);
-    let mut entries: Vec<_> = profile.entries().filter(is_live).collect();
+    let mut entries: Vec<_> = live_entries(profile, now).collect();
     entries.sort_by_cached_key(|entry| (entry.host.base().to_string(), entry.citation.clone()));
-    let allows = entries.into_iter().map(|entry| row("allow", Keys::of(entry), &entry.citation));
-    allows
-        .chain(profile.denies().iter().map(|deny| row("deny", Keys::of_deny(deny), &deny.citation)))
-        .collect()
+    let allows =
+        entries.into_iter().map(|entry| Row::new(profile, "allow", Keys::of(entry), &entry.citation));
+    let grants = live_grants(profile, now)
+        .map(|grant| Row::new(profile, "tool", Keys::of_grant(grant), &grant.entry.citation));
+    let denies =
+        profile.denies().iter().map(|deny| Row::new(profile, "deny", Keys::of_deny(deny), &deny.citation));
+    allows.chain(grants).chain(denies).collect()
+}
+
+pub fn live_entries(profile: &Profile, now: Timestamp) -> impl Iterator<Item = &Arc<Entry>> {
+    profile.entries().filter(move |entry| !entry.is_expired(now) && !profile.is_overruled(entry))
+}
+
+pub fn live_grants(profile: &Profile, now: Timestamp) -> impl Iterator<Item = &ToolGrant> {
+    profile.tools.all().filter(move |grant| !grant.entry.is_expired(now))
+}
+
+impl Row {
+    pub fn new(profile: &Profile, kind: &'static str, keys: Keys, citation: &Arc<Citation>) -> Self {
+        let (profile, reason) = (profile.name().clone(), citation.purpose.clone());
+        Self { profile, kind, keys, citation: citation.clone(), reason, detail: None }
+    }
 }
 
 impl Keys {
@@ -95,6 +109,37 @@ impl Keys {
             key("redact", texts(redact), redact.is_empty()),
             key("mcp", mcp, mcp.is_none()),
         ])
+    }
+
+    pub fn of_grant(
+        ToolGrant { server, feature, name, arguments, sha256, timeout, entry }: &ToolGrant,
+    ) -> Self {
+        let Terms { review, expires, redact, on_secret, after_sensitive, .. } = &entry.terms;
+        let usual = ToolGrant::usual_terms();
+        let limits = arguments.iter().map(|limit| {
+            let is_choice = limit.optional && limit.one_of != Some(Vec::new());
+            (
+                limit.argument.clone(),
+                format!("{limit}{}", if is_choice { ", or left out" } else { "" }).into(),
+            )
+        });
+        Self(vec![
+            key("server", server, false),
+            key(feature.key(), &name.0, false),
+            key("review", *review != Review::None, *review == usual.review),
+            key("arguments", limits.collect::<Map<_, _>>(), arguments.is_empty()),
+            key("sha256", sha256, sha256.is_none()),
+            key("timeout", format!("{timeout:?}"), *timeout == ToolGrant::USUAL_TIMEOUT),
+            key("expires", expires, expires.is_none()),
+            key("on_secret", on_secret.to_string(), *on_secret == usual.on_secret),
+            key("after_sensitive", after_sensitive.to_string(), *after_sensitive == usual.after_sensitive),
+            key("redact", texts(redact), *redact == usual.redact),
+        ])
+    }
+
+    /// A null is left out.
+    pub fn listed(keys: impl IntoIterator<Item = (&'static str, Value)>) -> Self {
+        Self(keys.into_iter().map(|(name, value)| Key { name, is_usual: value.is_null(), value }).collect())
     }
 
     pub fn of_deny(Deny { hosts, category, .. }: &Deny) -> Self {
@@ -154,6 +199,11 @@ fn plain(value: &Value) -> String {
     match value {
         Value::String(text) => text.clone(),
         Value::Array(items) => items.iter().map(plain).collect::<Vec<_>>().join(","),
+        Value::Object(fields) => {
+            let fields: Vec<_> =
+                fields.iter().map(|(name, value)| format!("{name}: {}", plain(value))).collect();
+            format!("({})", fields.join("; "))
+        }
         other => other.to_string(),
     }
 }

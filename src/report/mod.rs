@@ -1,14 +1,18 @@
 //! Drafts and reviews of policy, made from the audit log and from the lists of other proxies.
 
 mod agents;
+mod calls;
 mod draft;
 mod drift;
 mod exchange;
 mod finding;
 mod import;
+mod indirect;
 mod keys;
 mod learn;
+mod matrix;
 mod probe;
+mod regrant;
 mod replay;
 mod reviews;
 #[cfg(test)]
@@ -21,6 +25,7 @@ mod widening;
 use std::sync::Arc;
 
 pub use agents::{Agent, Agents};
+pub use calls::Callee;
 pub use draft::Drafts;
 pub use drift::Drift;
 pub use exchange::Exchange;
@@ -28,6 +33,7 @@ pub use finding::{Finding, expiring};
 pub use import::{ImportOptions, import};
 pub use keys::{Keys, Row, inventory};
 pub use learn::Learner;
+pub use matrix::matrix;
 pub use replay::{Change, Replay, Verdict};
 pub use reviews::{Approval, Reviewer, Reviews};
 pub use traffic::{Coverage, Traffic};
@@ -38,10 +44,20 @@ use crate::policy::{Host, Policy, Profile, non_public};
 /// The profile that would now judge what was logged under `name`. Flags alone make only `default`, which
 /// then stands for any.
 pub fn judge_of<'a>(policy: &'a Policy, name: &str) -> Option<&'a Arc<Profile>> {
-    match policy.profiles() {
-        [only] if **only.name() == *"default" => Some(only),
-        _ => policy.profile(name),
-    }
+    policy
+        .profile(name)
+        .or_else(|| policy.profile("default").filter(|_| written_profiles(policy).count() == 1))
+}
+
+/// All but the empty ones that tool servers get by naming none.
+pub fn written_profiles(policy: &Policy) -> impl Iterator<Item = &Arc<Profile>> {
+    policy.profiles().iter().filter(|profile| {
+        let server = profile.name().strip_prefix("mcp-").and_then(|name| policy.servers.get(name));
+        let is_empty = profile.entries().next().is_none() && profile.tools.all().next().is_none();
+        !(is_empty
+            && profile.is_enforced()
+            && server.is_some_and(|server| *server.profile == **profile.name()))
+    })
 }
 
 /// The first few, for a sentence.

@@ -153,7 +153,7 @@ fn unusual_terms(entry: &Entry) -> String {
     if terms.is_empty() { terms } else { format!(", with {terms}") }
 }
 
-fn wider_terms(old: &Terms, new: &Terms, method: &Method) -> Vec<(&'static str, String)> {
+pub fn wider_terms(old: &Terms, new: &Terms, method: &Method) -> Vec<(&'static str, String)> {
     let Terms {
         mode,
         methods: _,

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::{Exchange, judge_of, some_of};
+use super::{Callee, Exchange, calls, judge_of, some_of};
 use crate::policy::{Citation, Entry, Host, Mode, Policy, Profile};
 
 /// Past this many, changes are counted with no host.
@@ -28,6 +28,8 @@ pub struct Change {
     pub profile: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub host: Option<Host>,
+    #[serde(flatten)]
+    pub callee: Option<Callee>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub port: Option<u16>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -58,8 +60,16 @@ impl<'a> Replay<'a> {
         let Some(mut change) = self.change(exchange) else { return };
         if self.changes.len() >= MAX_CHANGES && !self.changes.contains_key(&group(&change)) {
             let detail = "there are too many to list; narrow the log with --since, --agent or --host".into();
-            change =
-                Change { host: None, port: None, method: None, path: None, citation: None, detail, ..change };
+            change = Change {
+                host: None,
+                callee: None,
+                port: None,
+                method: None,
+                path: None,
+                citation: None,
+                detail,
+                ..change
+            };
         }
         let count = std::mem::take(&mut change.count);
         self.changes.entry(group(&change)).or_insert(change).count += count;
@@ -76,7 +86,8 @@ impl<'a> Replay<'a> {
             verdict,
             reason: reason.map(String::from),
             profile: exchange.profile.clone(),
-            host: Some(ask.host().clone()),
+            host: ask.call().is_none().then(|| ask.host().clone()),
+            callee: ask.call().map(Callee::from),
             port: ask.destination().map(|destination| destination.port),
             method: ask.request().map(|request| request.method.to_string()),
             path: ask.request().map(|request| request.path.clone()),
@@ -116,18 +127,28 @@ impl<'a> Replay<'a> {
     }
 }
 
-type Group = (Verdict, String, Option<String>, Option<u16>, Option<String>, Option<String>);
+type Group = (Verdict, String, Option<String>, Option<Callee>, Option<u16>, Option<String>, Option<String>);
 
 fn group(change: &Change) -> Group {
-    let Change { verdict, profile, host, port, method, reason, .. } = change;
-    (*verdict, profile.clone(), host.as_ref().map(Host::to_string), *port, method.clone(), reason.clone())
+    let Change { verdict, profile, host, callee, port, method, reason, .. } = change;
+    (
+        *verdict,
+        profile.clone(),
+        host.as_ref().map(Host::to_string),
+        callee.clone(),
+        *port,
+        method.clone(),
+        reason.clone(),
+    )
 }
 
 /// What the gateway would look at, and the log does not have.
 fn blind_spot(exchange: &Exchange, profile: &Profile, entry: &Entry) -> Option<&'static str> {
     let is_limited = |host| profile.entries_for(host).iter().any(|entry| entry.limits_requests());
     let is_now_inspected = exchange.is_opaque && entry.terms.mode == Mode::Inspect;
-    if is_now_inspected && is_limited(exchange.ask.host()) {
+    if let Some(call) = exchange.ask.call() {
+        calls::blind_spot(call, profile)
+    } else if is_now_inspected && is_limited(exchange.ask.host()) {
         Some("the requests in this tunnel were not seen, and will have to fit its entries' methods and paths")
     } else if is_now_inspected {
         Some(

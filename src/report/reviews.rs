@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use serde::Serialize;
 
+use super::Callee;
 use crate::audit::Record;
 use crate::os;
 
@@ -26,6 +27,8 @@ pub struct Approval {
     pub method: Option<String>,
     pub host: Option<String>,
     pub path: Option<String>,
+    #[serde(flatten)]
+    pub callee: Option<Callee>,
     pub ms: u64,
 }
 
@@ -46,10 +49,9 @@ impl Reviews {
         Self { size, drawn: BTreeMap::new(), answers: BTreeMap::new() }
     }
 
-    pub fn add(
-        &mut self,
-        Record { event, action, actor, ms, review, time, agent, method, host, path, .. }: Record,
-    ) {
+    pub fn add(&mut self, record: Record) {
+        let callee = Callee::logged(&record);
+        let Record { event, action, actor, ms, review, time, agent, method, host, path, .. } = record;
         let Some((actor, ms)) = actor.zip(ms).filter(|_| event == "review") else { return };
         let (denied, approved) = self.answers.entry(actor.clone()).or_default();
         if action.as_deref() != Some("approve") {
@@ -58,7 +60,7 @@ impl Reviews {
         approved.push(ms);
         self.drawn.insert(
             u64::from_ne_bytes(os::random()),
-            Approval { id: review, time, actor, agent, method, host, path, ms },
+            Approval { id: review, time, actor, agent, method, host, path, callee, ms },
         );
         if self.drawn.len() > self.size {
             self.drawn.pop_last();

@@ -8,7 +8,7 @@ use ipnet::IpNet;
 use jiff::Timestamp;
 use toml::de::DeTable;
 
-use super::{Finding, probe, some_of, uploads};
+use super::{Finding, probe, regrant, some_of, uploads, written_profiles};
 use crate::config::{Config, Flags, Problems};
 use crate::os;
 use crate::policy::{Policy, Profile};
@@ -70,6 +70,14 @@ pub fn widenings(
             {
                 findings.push(widened(profile, "upload_budget", format!("is no longer {was} bytes")));
             }
+            let [was, is] = [before, &**profile].map(|profile| profile.ration.calls_an_hour());
+            if is > was {
+                findings.push(widened(
+                    profile,
+                    "tool_budget",
+                    format!("{is} calls an hour in place of {was}"),
+                ));
+            }
             if let Some(url) = profile
                 .oversight
                 .reviewer
@@ -86,8 +94,10 @@ pub fn widenings(
             findings.extend(admitted.map(|name| widened(profile, "certificates", format!("adds {name}"))));
         }
         findings.extend(in_clients(&old.policy, new));
+        findings.extend(regrant::in_servers(&old.policy, new));
     } else {
-        let profile = if let [only] = new.profiles() { only } else { new.choose(selected)? };
+        let written: Vec<_> = written_profiles(new).collect();
+        let profile = if let [only] = written[..] { only } else { new.choose(selected)? };
         findings.extend(in_profile(&old.policy.profiles()[0], profile, now));
     }
     findings.sort();
@@ -98,7 +108,7 @@ pub(super) fn in_profile(old: &Profile, new: &Profile, now: Timestamp) -> Vec<Fi
     // The old hosts too: where an entry is gone, a wildcard may have taken over.
     let hosts: BTreeMap<_, _> =
         old.entries().chain(new.entries()).map(|entry| (entry.host.to_string(), &entry.host)).collect();
-    let mut findings = Vec::new();
+    let mut findings = regrant::in_grants(old, new, now);
     for (name, host) in hosts {
         for probe::Gain { entry, key, mut detail } in probe::gains(old, new, &host.example(), now) {
             if entry.host != *host {
@@ -136,7 +146,7 @@ fn in_clients(old: &Policy, new: &Policy) -> Vec<Finding> {
     findings.collect()
 }
 
-fn widened(profile: &Profile, key: &'static str, detail: String) -> Finding {
+pub(super) fn widened(profile: &Profile, key: &'static str, detail: String) -> Finding {
     Finding::of_profile(profile, "widened", key, detail)
 }
 
@@ -148,13 +158,16 @@ fn is_config(path: &Path) -> bool {
         "allow" => {
             value.get_ref().as_array().is_some_and(|items| items.iter().any(|item| item.get_ref().is_table()))
         }
-        key => ["owner", "deny"].contains(&key),
+        key => ["owner", "deny", "tool"].contains(&key),
     });
     !has_entries && (!root.get_ref().is_empty() || path.ends_with("egressd.toml"))
 }
 
 fn files_of(policy: &Policy) -> BTreeSet<PathBuf> {
-    let entries = policy.profiles().iter().flat_map(|profile| profile.entries());
+    let entries = policy
+        .profiles()
+        .iter()
+        .flat_map(|profile| profile.entries().chain(profile.tools.all().map(|grant| &grant.entry)));
     let names: BTreeSet<_> =
         entries.filter_map(|entry| Some(entry.citation.source.rsplit_once(':')?.0)).collect();
     names.into_iter().filter_map(|name| Path::new(name).canonicalize().ok()).collect()

@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use super::format::{label, severity};
+use super::format::{arguments, label, severity};
 use crate::audit::Record;
 
 const MAX_VALUE: usize = 1023;
@@ -17,6 +17,7 @@ pub fn of(record: &Record) -> String {
     let number = |value: Option<u64>| value.map(|value| value.to_string());
     let (v4, v6) =
         (|address: &std::net::IpAddr| address.is_ipv4(), |address: &std::net::IpAddr| address.is_ipv6());
+    let called = record.called();
     // Each key, with the label that a custom one needs. The chain's three come before any of the agent's text.
     let fields = [
         ("rt", None, Some(record.time.as_millisecond().to_string())),
@@ -45,6 +46,9 @@ pub fn of(record: &Record) -> String {
         ("cs4", Some("run"), text(&record.run)),
         ("cs5", Some("rule"), text(&record.rule)),
         ("cs6", Some("actor"), text(&record.actor)),
+        ("destinationServiceName", None, text(&record.server)),
+        ("flexString1", called.map(|(feature, _)| feature.as_str()), called.map(|(_, name)| name.into())),
+        ("flexString2", Some("arguments"), arguments(record).map(String::from)),
         ("msg", None, text(&record.detail)),
     ];
     for (key, label, value) in fields.into_iter().filter_map(|(key, label, value)| Some((key, label, value?)))

@@ -2,24 +2,30 @@
 
 use serde_json::{Value, json};
 
-use super::format::{label, severity, summary};
+use super::format::{arguments, label, severity, summary};
 use crate::audit::Record;
 
 pub fn of(record: &Record) -> Value {
+    let is_call = record.server.is_some() || record.event == "tool";
+    let medium = if is_call { "api" } else { "network" };
     let (category, kind) = match (&*record.event, record.verdict.as_deref()) {
         ("alert", _) => ("intrusion_detection", "info"),
         ("run_start", _) => ("process", "start"),
         ("run_end", _) => ("process", "end"),
         ("file", _) => ("file", if record.change.as_deref() == Some("read") { "access" } else { "change" }),
         ("policy" | "admin" | "checkpoint", _) => ("configuration", "info"),
-        (_, Some("deny")) => ("network", "denied"),
-        ("done", _) => ("network", "end"),
-        (_, Some("allow")) => ("network", "allowed"),
-        _ => ("network", "info"),
+        (_, Some("deny")) => (medium, "denied"),
+        ("done", _) => (medium, "end"),
+        (_, Some("allow")) => (medium, "allowed"),
+        _ => (medium, "info"),
     };
     let path_if = |holds: bool| record.path.as_ref().filter(|_| holds);
     let is_address = record.host.as_ref().is_some_and(|host| host.parse::<std::net::IpAddr>().is_ok());
     let domain = record.host.as_ref().filter(|_| !is_address);
+    let mut labels = json!({"arguments": arguments(record)});
+    if let Some((feature, name)) = record.called() {
+        labels[feature.as_str()] = name.into();
+    }
     json!({
         "@timestamp": record.time,
         "ecs": {"version": "8.17.0"},
@@ -47,9 +53,11 @@ pub fn of(record: &Record) -> Value {
         "source": {"ip": record.client, "bytes": record.bytes_out},
         "destination": {"address": record.host, "domain": domain, "ip": record.address, "port": record.port, "bytes": record.bytes_in},
         "url": {"domain": record.host.as_ref().filter(|_| record.method.is_some()), "path": path_if(record.method.is_some())},
-        "http": {"request": {"method": record.method}, "response": {"status_code": record.status}},
+        "http": {"request": {"method": record.method.as_ref().filter(|_| !is_call)}, "response": {"status_code": record.status}},
         "dns": {"question": {"name": domain.filter(|_| record.qtype.is_some()), "type": record.qtype}},
         "file": {"path": path_if(record.event == "file")},
+        "service": {"target": {"name": record.server}},
+        "labels": labels,
         "rule": {"name": record.alert.as_ref().or(record.rule.as_ref())},
     })
 }

@@ -80,6 +80,11 @@ pub(super) fn summary(record: &Record) -> String {
     [Some(head), record.detail.clone(), record.target()].into_iter().flatten().collect::<Vec<_>>().join(": ")
 }
 
+/// As text, like those of `flattened`.
+pub(super) fn arguments(record: &Record) -> Option<&str> {
+    record.arguments.as_ref().map(|raw| raw.get())
+}
+
 /// Nothing of the event is lost, and its line can still be checked against the chain.
 fn with_original(mut mapped: Value, key: &str, record: &Record) -> String {
     prune(&mut mapped);
@@ -90,8 +95,7 @@ fn with_original(mut mapped: Value, key: &str, record: &Record) -> String {
 
 /// `arguments` becomes a string of the same bytes, so that an agent's keys make no fields in an index.
 fn flattened(record: &Record) -> Cow<'_, str> {
-    let Some(arguments) = record.arguments.as_ref().map(|raw| raw.get()).filter(|raw| raw.starts_with('{'))
-    else {
+    let Some(arguments) = arguments(record).filter(|raw| raw.starts_with('{')) else {
         return Cow::from(&record.line);
     };
     record

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::format::{label, severity, summary};
+use super::format::{arguments, label, severity, summary};
 use crate::audit::Record;
 
 /// In the order of their activities' ids, from 1.
@@ -66,6 +66,22 @@ fn classify(record: &Record) -> (usize, usize, Value) {
         more
     };
     match (&*record.event, &record.method) {
+        (kind, method)
+            if kind == "tool" || (matches!(kind, "done" | "review") && record.server.is_some()) =>
+        {
+            let api = json!({
+                "operation": method.as_deref().unwrap_or(kind),
+                "service": {"name": record.server},
+                "request": record.id.as_ref().map(|id| json!({"uid": id, "data": arguments(record)})),
+            });
+            let resources =
+                record.called().map(|(feature, name)| [json!({"type": feature.as_str(), "name": name})]);
+            (
+                6003,
+                OTHER,
+                json!({"src_endpoint": source, "api": api, "resources": resources, "duration": record.ms}),
+            )
+        }
         ("request" | "done", Some(method)) => {
             let known = METHODS.iter().position(|known| known == method);
             let url = json!({"hostname": record.host, "port": record.port, "path": record.path});

@@ -33,4 +33,5 @@ mod socks;
 mod sources;
 mod terminal;
 mod tls;
+mod tool_reports;
 mod tunnels;

@@ -12,7 +12,7 @@ const SOON_MS = 14 * 24 * 3600 * 1000;
 
 /** @returns {import("./dom.js").View} */
 export function allowlistPage() {
-  const [body, text] = [el("tbody"), search("Host, owner or reason")];
+  const [body, text] = [el("tbody"), search("Host, tool, owner or reason")];
   const draw = onChange((/** @type {{ entries: Entry[], total: number, complete: boolean }} */ { entries, total, complete }) => {
     const more = total > entries.length && emptyRow(`${total - entries.length} more; search for a host.`);
     fill(body, ...entries.map((entry) => row(entry, complete)), more, !total && emptyRow("There is no such entry."));
@@ -30,7 +30,7 @@ export function allowlistPage() {
 function row({ profile, kind, host, rule, unusual, owner, reason, source, expires, last_used: lastUsed }, isComplete) {
   const left = expires ? Date.parse(expires) - Date.now() : Infinity;
   const pill = left < 0 ? "span.pill.deny" : left < SOON_MS ? "span.pill.hold" : "span";
-  const unused = kind === "allow" && el("span.quiet", {}, isComplete ? "never" : "…");
+  const unused = kind !== "deny" && el("span.quiet", {}, isComplete ? "never" : "…");
   return el(
     "tr.tall",
     { title: source },

@@ -6,7 +6,7 @@
  *   would_deny?: string, agent?: string, run?: string, host?: string, port?: number, method?: string, path?: string,
  *   qtype?: string, status?: number, bytes_out?: number, bytes_in?: number, ms?: number, count?: number,
  *   detail?: string, alert?: string, severity?: string, action?: string, actor?: string, change?: string,
- *   outcome?: string, payload_sha256?: string,
+ *   outcome?: string, payload_sha256?: string, server?: string,
  *   evidence?: { time: string, host?: string, reason?: string }[] }} AuditEvent
  * @typedef {Record<string, string | undefined>} Parameters
  */

@@ -7,7 +7,7 @@ import { button, el, heading, select, size, toast, when } from "./dom.js";
 /**
  * @typedef {{ id: string, time: string, agent: string, profile: string, method: string, host: string, port: number,
  *   path: string, causes: string[], findings: { kind: string, name?: string, in: string }[], size: number,
- *   preview: string, truncated: boolean, answer?: unknown }} Review
+ *   preview: string, truncated: boolean, answer?: unknown, server?: string, tool?: string }} Review
  */
 
 /** @type {Record<string, string>} */

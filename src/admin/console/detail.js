@@ -8,8 +8,12 @@ import { button, el, fill, toast, when } from "./dom.js";
 
 const LEFT_OUT = ["v", "detail", "evidence", "signature", "follows"];
 
-/** @param {{ host?: string, port?: number, path?: string }} event */
-export function target({ host, port, path }) {
+/**
+ * @param {{ host?: string, port?: number, path?: string, server?: string, tool?: string, resource?: string,
+ *   prompt?: string, request?: string }} event
+ */
+export function target({ host, port, path, server, tool, resource, prompt, request }) {
+  if (server) return [server, tool || resource || prompt || request].filter(Boolean).join("/");
   return `${host || ""}${host && port && port !== 443 ? `:${port}` : ""}${path || ""}`;
 }
 
@@ -29,7 +33,7 @@ export function showDetail(event) {
     event.detail && el("p", {}, event.detail),
     el("div.tools", {}, itsRun, agent && can("admin") && blockButton(agent, false)),
     evidence && el("section", {}, el("h3", {}, "Evidence"), el("ul", {}, ...clues)),
-    event.id && event.host && (event.would_deny || (event.verdict === "deny" && event.reason)) && suggestion(event),
+    event.id && (event.host || event.server) && (event.would_deny || (event.verdict === "deny" && event.reason)) && suggestion(event),
     event.payload_sha256 && can("reviewer") && payload(event),
     el("h3", {}, "Event"),
     el("dl", {}, ...fields.flatMap(([name, value]) => [el("dt", {}, name), el("dd", {}, typeof value === "string" ? value : JSON.stringify(value))])),

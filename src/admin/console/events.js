@@ -17,7 +17,7 @@ const OVERLAP_MS = 3000;
 
 /** @param {URLSearchParams} given */
 export function trafficPage(given) {
-  const [text, agent] = [search("Host, path or any text"), search("Agent")];
+  const [text, agent] = [search("Host, path, tool or any text"), search("Agent")];
   const verdict = select("Verdict", [["", "Any verdict"], ["deny", "Blocked"], ["allow", "Allowed"], ["hold", "Held"], ["error", "Failed"]]);
   const live = /** @type {HTMLInputElement} */ (el("input", { type: "checkbox", checked: true }));
   agent.value = given.get("agent") || "";
@@ -87,7 +87,7 @@ export function eventList(filters, ifEmpty, isOldestFirst = false) {
 function merged(events) {
   const done = new Set(events.filter(({ event }) => event === "done" || event === "review").map((event) => event.id));
   return events.filter(({ event, id, mode, verdict }) => {
-    const isRepeated = ["connect", "request", "dns"].includes(event) && done.has(id);
+    const isRepeated = ["connect", "request", "dns", "tool"].includes(event) && done.has(id);
     return event !== "checkpoint" && !isRepeated && !(mode === "inspect" && verdict === "allow");
   });
 }

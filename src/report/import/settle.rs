@@ -64,6 +64,7 @@ pub fn drafts(mut found: Found, options: &ImportOptions) -> Drafts {
         .iter()
         .for_each(|deny| drafts.deny(deny, vec![format!("From {}", deny.citation.source)]));
     let remark = |(line, detail): (super::Line, _)| Remark {
+        callee: None,
         source: Some(line.to_string()),
         detail,
         ..Remark::default()

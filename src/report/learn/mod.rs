@@ -1,6 +1,7 @@
 //! Drafts the narrowest entries for what was refused, or would have been.
 
 mod fit;
+mod grants;
 mod need;
 mod requests;
 mod seen;
@@ -11,7 +12,8 @@ use jiff::Timestamp;
 
 use super::draft::Remark;
 use super::{Drafts, Exchange, is_internal, judge_of, some_of};
-use crate::policy::{Ask, Policy, Profile, Reason};
+use crate::policy::{Ask, Call, Policy, Profile, Reason};
+use grants::Grants;
 use seen::{Lesson, Seen};
 
 /// Names that were only looked up get half of these, so that a DNS tunnel cannot crowd out the rest.
@@ -31,6 +33,7 @@ pub struct Learner<'a> {
     now: Timestamp,
     profiles: BTreeSet<String>,
     hosts: BTreeMap<String, Seen>,
+    grants: Grants,
     held: usize,
     already_allowed: u64,
     overflow: u64,
@@ -40,10 +43,23 @@ impl<'a> Learner<'a> {
     pub fn new(policy: &'a Policy, now: Timestamp) -> Self {
         let (empty, profiles, hosts) =
             (Profile::new("default", vec![], vec![]), BTreeSet::new(), BTreeMap::new());
-        Self { policy, empty, now, profiles, hosts, held: 0, already_allowed: 0, overflow: 0 }
+        Self {
+            policy,
+            empty,
+            now,
+            profiles,
+            hosts,
+            grants: Grants::default(),
+            held: 0,
+            already_allowed: 0,
+            overflow: 0,
+        }
     }
 
     pub fn add(&mut self, exchange: &Exchange) {
+        if let Some(call) = exchange.ask.call() {
+            return self.add_call(exchange, call);
+        }
         if let Some(next) = exchange.redirected()
             && next.judge(self.profile(&next.profile), self.now).is_err()
         {
@@ -70,13 +86,14 @@ impl<'a> Learner<'a> {
         if self.profiles.len() > 1 {
             let names = some_of(&self.profiles);
             return Err(format!(
-                "one draft would give {names} each other's hosts; choose one with --profile"
+                "one draft would give {names} each other's hosts and tools; choose one with --profile"
             ));
         }
-        let hosts = std::mem::take(&mut self.hosts);
+        let (hosts, grants) = (std::mem::take(&mut self.hosts), std::mem::take(&mut self.grants));
         let profile = self.profile(self.profiles.first().map_or("", |name| name));
         let mut drafts = Drafts { heading: HEADING.into(), ..Drafts::default() };
         hosts.into_values().for_each(|seen| seen.draft(profile, self.now, &mut drafts));
+        grants.draft(&mut drafts);
 
         let totals = [
             (self.already_allowed, "the policy allows these by now"),
@@ -86,6 +103,20 @@ impl<'a> Learner<'a> {
             drafts.remarks.push(Remark { count: Some(count), detail: why.into(), ..Remark::default() });
         }
         Ok(drafts)
+    }
+
+    fn add_call(&mut self, exchange: &Exchange, call: &Call) {
+        if exchange.code.is_none() {
+            return;
+        }
+        let profile = judge_of(self.policy, &exchange.profile).map_or(&self.empty, |profile| profile);
+        if exchange.judge(profile, self.now).is_ok_and(|entry| exchange.is_cleared(profile, entry)) {
+            self.already_allowed += exchange.count;
+        } else if self.grants.add(exchange, call, profile, self.now) {
+            self.profiles.insert(exchange.profile.clone());
+        } else {
+            self.overflow += exchange.count;
+        }
     }
 
     fn profile(&self, name: &str) -> &Profile {

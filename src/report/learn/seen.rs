@@ -67,7 +67,7 @@ impl Seen {
         }
         let host = Some(self.host.to_string());
         let remark =
-            |(count, detail)| Remark { source: None, host: host.clone(), count: Some(count), detail };
+            |(count, detail)| Remark { host: host.clone(), count: Some(count), detail, ..Remark::default() };
         drafts.remarks.extend(left_out.into_iter().map(remark));
     }
 

@@ -1,6 +1,7 @@
 mod import;
 mod learn;
 mod review;
+mod tools;
 mod widening;
 
 use jiff::Timestamp;

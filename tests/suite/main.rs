@@ -33,5 +33,6 @@ mod socks;
 mod sources;
 mod terminal;
 mod tls;
+mod tools;
 mod tool_reports;
 mod tunnels;

@@ -1,5 +1,7 @@
 //! The tool gate, with the official SDK as client and server on each way in.
 
+mod scripted;
+
 use serde_json::json;
 
 use crate::lab::{BINARY, Lab, Ran, Rig, Runtime, Server, Tools};

@@ -27,10 +27,14 @@ pub fn load_in(folder: &Path, files: &[(&str, &[u8])], mut flags: Flags) -> Resu
     Config::load(&flags).0
 }
 
-/// An allowlist from one entry's keys per item, with `;` between keys. "deny " starts a `[[deny]]`.
+/// An allowlist from one entry's keys per item, with `;` between keys. "deny " starts a `[[deny]]`, and
+/// "tool " a `[[tool]]`.
 pub fn allowlist(entries: &[&str]) -> String {
     let table = |keys: &&str| {
-        let (kind, keys) = keys.strip_prefix("deny ").map_or(("allow", *keys), |keys| ("deny", keys));
+        let (kind, keys) = keys
+            .split_once(' ')
+            .filter(|(kind, _)| ["deny", "tool"].contains(kind))
+            .unwrap_or(("allow", keys));
         format!("[[{kind}]]\nreason = 'test'\n{}\n", keys.replace("; ", "\n"))
     };
     "owner = 'tests'\n".to_owned() + &entries.iter().map(table).collect::<String>()

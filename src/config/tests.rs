@@ -35,7 +35,7 @@ fn utf16(text: &str, unit: fn(u16) -> [u8; 2]) -> Vec<u8> {
 #[test]
 fn every_mistake_is_reported_at_once_with_file_line_and_key() {
     let text = "[[allow]]\nhost = 'a.test'\nprots = [443]\n\n[[allow]]\nhost = 'b test'\nowner = ' '\nreason = 'r'\n\
-                ports = [\n  443,\n  70000,\n]\n[[tool]]\n";
+                ports = [\n  443,\n  70000,\n]\n[[grant]]\n";
     let config = b"allowlists = ['allow.toml', 'gone.toml']\nlisten = ':3128'\n[audit]\nretain = 400\n";
     let found = problems(&[("allow.toml", text.as_bytes()), ("egressd.toml", config)]);
     let expected = [
@@ -45,13 +45,65 @@ fn every_mistake_is_reported_at_once_with_file_line_and_key() {
         "allow.toml:6: error: host: \"b test\"",
         "allow.toml:7: error: owner: must be some text",
         "allow.toml:11: error: ports: \"70000\" is not a port",
-        "allow.toml:13: error: tool: unknown key",
+        "allow.toml:13: error: grant: unknown key",
         "egressd.toml:1: error: allowlists: cannot read",
         "egressd.toml:2: error: listen:",
         "egressd.toml:4: error: retain: \"400\" is not a duration",
     ];
     assert_eq!(found.len(), expected.len(), "{found:#?}");
     found.iter().zip(expected).for_each(|(found, start)| assert!(found.starts_with(start), "{found}"));
+}
+
+#[test]
+fn a_bad_grant_is_refused_with_its_cause() {
+    for (keys, cause) in [
+        ("", "needs one of `name`"),
+        ("name = 'a'; prompt = 'a'", "needs one of `name`"),
+        ("name = []", "would grant nothing"),
+        ("name = 'get_*'", "exact names"),
+        ("name = 'a\u{200b}'", "cannot be seen"),
+        ("request = 'ping'", "not sampling, elicitation or roots"),
+        ("name = 'a'; sha256 = 'abc'", "64 hex digits"),
+        (&format!("name = ['a', 'b']; sha256 = '{}'", "0".repeat(64)), "pins one tool"),
+        ("name = 'a'; on_secret = 'redact'", "as it was judged"),
+        ("name = 'a'; reveiw = true", "did you mean `review`"),
+        ("resource = 'a'; arguments = { x = 1 }", "a resource has none"),
+        ("name = 'a'; arguments = { x = {} }", "limits nothing"),
+        ("name = 'a'; arguments = { x = { optional = true } }", "needs a limit"),
+        ("name = 'a'; arguments = { x = { min = 2, max = 1 } }", "no value would do"),
+        ("name = 'a'; arguments = { x = { max = 'many' } }", "not a number"),
+        ("name = 'a'; arguments = { x = { pattern = 'a)|(b' } }", "no regular expression"),
+        ("name = 'a'; arguments = { x = { max = 1, mni = 0 } }", "unknown key"),
+    ] {
+        let found = problems_of(&[&format!("tool server = 's'; {keys}")]).join("\n");
+        assert!(found.contains("error") && found.contains(cause), "{keys}: {found}");
+    }
+    for (entries, cause) in [
+        (&["tool name = 'a'"][..], "server: is required"),
+        (&["tool server = '../s'; name = 'a'"], "a server's name"),
+        (&["tool server = 's'; name = 'a'", "tool server = 's'; name = 'a'; review = true"], "other terms"),
+        (&["host = 'a.test'; mcp = 's'; mode = 'tunnel'"], "error: mcp"),
+        (&["host = 'a.test'; mcp = 's'; review = true"], "does not go with `mcp`"),
+        (&["host = 'a.test'; mcp = 's'; paths = ['/mcp']", "host = 'a.test'"], "round the tool gate"),
+    ] {
+        let found = problems_of(entries).join("\n");
+        assert!(found.contains(cause), "{entries:?}: {found}");
+    }
+}
+
+#[test]
+fn a_bad_tool_server_is_refused_with_its_cause() {
+    for (text, cause) in [
+        ("[mcp.s]", "command: is required"),
+        ("[mcp.'a b']\ncommand = ['x']", "a server's name"),
+        ("[mcp.s]\ncommand = ['x']\nprofile = 'gone'", "no [profiles.gone]"),
+        ("[mcp.s]\ncommand = ['x']\nwritable = true", "is for a `workspace`"),
+        ("[mcp.s]\ncommand = ['x']\nmemory = 'lots'", "error: memory"),
+        ("tool_budget = -1", "error: tool_budget"),
+    ] {
+        let found = problems(&[("egressd.toml", text.as_bytes())]).join("\n");
+        assert!(found.contains(cause), "{text}: {found}");
+    }
 }
 
 #[test]

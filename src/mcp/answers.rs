@@ -79,10 +79,11 @@ impl Guard {
                 format!("tool server {} asked the client for what the tool gate does not know", self.server);
             return Err(self.refuse(None, Refusal::new(Reason::ToolNotAllowed, detail)).await);
         };
+        // First, or it could join the parts of what redaction had missed.
+        redact::remove_hidden(params);
         if let Err(refusal) = self.redact_unclaimed(params) {
             return Err(self.refuse(Some(method), refusal).await);
         }
-        redact::remove_hidden(params);
         let mut call = Call::new(&self.server, method, Feature::Request, method);
         call.arguments = Json::Object(params.fields().into());
         let candidate = self.client.twin().consider(call, &params.to_string()).await?;

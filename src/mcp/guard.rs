@@ -157,7 +157,9 @@ impl Guard {
         }
         asker.turn = None;
         // The rest would change with the next try, and a reviewer's yes is for every byte.
-        let is_kept = |key: &str| key.starts_with(RESERVED) || key == "progressToken";
+        // No reviewer sees the progress token, so it must be too small to carry much.
+        let has_plain_token = params.at(&["_meta", "progressToken"]).is_some_and(message::is_id);
+        let is_kept = |key: &str| key.starts_with(RESERVED) || (has_plain_token && key == "progressToken");
         params.get_mut("_meta").into_iter().for_each(|meta| meta.keep_fields(is_kept));
         let mut lasting = params.clone();
         lasting.get_mut("_meta").into_iter().for_each(|meta| meta.keep_fields(|key| key != "progressToken"));

@@ -39,10 +39,16 @@ impl Limit {
     /// The fault quotes nothing of the agent's.
     pub fn check(&self, arguments: &Json) -> Result<(), String> {
         let fault = |what: &str| Err(format!("the argument `{}` {what}", self.argument));
-        let mut value = arguments;
+        let (mut value, mut rest) = (arguments, self.argument.as_str());
         for key in self.argument.split('.') {
-            let likeness = json::folded(key);
-            if value.fields().iter().any(|(other, _)| other != key && json::folded(other) == likeness) {
+            // Some servers have dots in their names, or read them as we do.
+            let likenesses = [key, rest].map(json::folded);
+            rest = rest.get(key.len() + 1..).unwrap_or_default();
+            if value
+                .fields()
+                .iter()
+                .any(|(other, _)| other != key && likenesses.contains(&json::folded(other)))
+            {
                 return fault("is also given under another spelling");
             }
             value = match value {
@@ -52,11 +58,17 @@ impl Limit {
         }
         let holds = match value {
             Json::Null => self.optional,
+            // To many a server, any list at all is true.
+            Json::List(_) if self.keeps_a_switch_off() => false,
             Json::List(items) if items.is_empty() => self.optional,
             Json::List(items) => items.iter().all(|item| self.admits(item)),
             one => self.admits(one),
         };
         if holds { Ok(()) } else { fault(&format!("must be {self}")) }
+    }
+
+    fn keeps_a_switch_off(&self) -> bool {
+        self.one_of.as_ref().is_some_and(|all| all.iter().all(|one| one.0 == "false"))
     }
 
     fn admits(&self, value: &Json) -> bool {

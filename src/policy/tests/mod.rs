@@ -2,6 +2,7 @@ mod addresses;
 mod decisions;
 mod hosts;
 mod paths;
+mod tools;
 
 use std::sync::Arc;
 

@@ -68,3 +68,13 @@ fn a_server_that_the_gateway_starts_is_gated() {
     let script = format!("python {SCRIPTS}/sdk_client.py http://egressd.internal/mcp/demo");
     assert_gated(&rig, rig.run(&format!("--config egressd.toml {}", sandbox_flags()), &script));
 }
+
+#[test]
+fn grants_servers_and_tool_events_of_version_1_still_open() {
+    let lab = Lab::new();
+    let copy = format!("cp -r {SCRIPTS}/../../fixtures/v1/*tools* . && mv tools-state state");
+    Ran::of(lab.program("sh").args(["-c", &copy])).ok();
+    assert_eq!(lab.cli("check --config egressd-tools.toml").ok().err, "");
+    lab.cli("log verify --state-dir state").ok();
+    lab.event(json!({"event": "tool", "tool": "close_ticket", "reason": "review_pending"}));
+}

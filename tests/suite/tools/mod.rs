@@ -1,5 +1,6 @@
 //! The tool gate, with the official SDK as client and server on each way in.
 
+mod oversight;
 mod scripted;
 
 use serde_json::json;

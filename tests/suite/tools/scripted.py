@@ -7,7 +7,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 
 def answer(line):
-    with open(sys.argv[1], "ab") as received:
+    with open(os.dup(2) if sys.argv[1] == "-" else sys.argv[1], "ab") as received:
         received.write(line.strip() + b"\n")
     message = json.loads(line)
     params = message.get("params", {})

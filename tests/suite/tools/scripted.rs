@@ -8,7 +8,7 @@ use serde_json::json;
 use super::SCRIPTS;
 use crate::lab::{Gateway, Lab, Ran, Server, TOKEN};
 
-fn call(params: &str) -> String {
+pub fn call(params: &str) -> String {
     format!(r#"{{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{{{params}}}}}"#)
 }
 

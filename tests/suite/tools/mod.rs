@@ -15,6 +15,8 @@ fn rig() -> Rig {
         "name = 'search'\nredact = ['email']\narguments = { q = 'cat*' }",
         "resource = 'doc://open/*'",
         "prompt = 'open'",
+        "name = ['roots', 'sample']",
+        "request = 'roots'",
     ];
     let grants =
         grants.map(|keys| format!("[[tool]]\nserver = 'demo'\nowner = 'lab'\nreason = 'test'\n{keys}\n"));

@@ -5,6 +5,7 @@ import sys
 
 import anyio
 from mcp import Client, StdioServerParameters
+from mcp.types import ListRootsResult, Root
 
 
 async def refused(call):
@@ -14,6 +15,14 @@ async def refused(call):
         return "tool_not_allowed" in str(error)
 
 
+async def roots(_):
+    return ListRootsResult(roots=[Root(uri="file:///a")])
+
+
+async def sample(*_):
+    os._exit(3)  # It has no grant.
+
+
 async def check(client):
     steps = []
 
@@ -21,7 +30,9 @@ async def check(client):
         steps.append(step)
 
     tools = (await client.list_tools()).tools
-    assert [(tool.name, tool.description) for tool in tools] == [("search", "Find things")]
+    assert [tool.name for tool in tools] == ["search", "roots", "sample"] and tools[0].description == "Find things"
+    assert (await client.call_tool("roots")).content[0].text == "file:///a"
+    assert await refused(client.call_tool("sample"))
     text = (await client.call_tool("search", {"q": "cats"}, progress_callback=note)).content[0].text
     assert text.startswith("cats") and "bob@" not in text and steps == [1], (text, steps)
     assert [it.name for it in (await client.list_resource_templates()).resource_templates] == ["open"]
@@ -36,8 +47,9 @@ async def check(client):
 
 async def main(first, *rest):
     server = StdioServerParameters(command=first, args=rest, env=dict(os.environ)) if rest else first
+    callbacks = {"list_roots_callback": roots, "sampling_callback": sample}
     for mode in "auto", "legacy":
-        async with Client(server, mode=mode, read_timeout_seconds=40) as client:
+        async with Client(server, mode=mode, read_timeout_seconds=40, **callbacks) as client:
             await check(client)
             print(client.protocol_version)
 

@@ -1,8 +1,10 @@
 """The official SDK as a server: on stdio, or over HTTP at an address and a port."""
 
 import sys
+from typing import Annotated
 
-from mcp.server.mcpserver import Context, MCPServer
+from mcp.server.mcpserver import Context, ListRoots, MCPServer, Resolve, Sample
+from mcp.types import CreateMessageResult, ListRootsResult, SamplingMessage, TextContent
 
 server = MCPServer("demo")
 
@@ -16,6 +18,24 @@ async def search(q: str, context: Context) -> str:
 @server.tool()
 def delete() -> str:
     return "deleted"
+
+
+def ask_for_roots() -> ListRoots:
+    return ListRoots()
+
+
+def ask_the_model() -> Sample:
+    return Sample([SamplingMessage(role="user", content=TextContent(text="hi"))], max_tokens=1)
+
+
+@server.tool()
+def roots(found: Annotated[ListRootsResult, Resolve(ask_for_roots)]) -> str:
+    return str(found.roots[0].uri)
+
+
+@server.tool()
+def sample(said: Annotated[CreateMessageResult, Resolve(ask_the_model)]) -> str:
+    return "sampled"
 
 
 for name in "open", "shut":

@@ -6,16 +6,16 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde_json::value::RawValue;
 
-use super::{Client, Held, Permit, Refused};
+use super::{Client, Held, Permit, Refused, reads};
 use crate::audit::{Kind, Subject};
 use crate::json::{self, Json};
-use crate::policy::{Ask, Call, Profile, Reason, Refusal, ShownCall, ToolGrant};
+use crate::policy::{AfterSensitive, Ask, Call, Profile, Reason, Refusal, ShownCall, ToolGrant};
 use crate::scan::Lexicon;
 
 const MAX_LOGGED_NAME: usize = 256;
 const MAX_LOGGED_ARGUMENTS: usize = 8 << 10;
-/// Strings are cut to each of these lengths in turn, until the arguments fit.
-const CUTS: [usize; 4] = [MAX_LOGGED_ARGUMENTS, 1024, 128, 16];
+/// Each argument's strings are cut to each of these lengths in turn, and its lists to an eighth, until all fit.
+const CUTS: [usize; 5] = [MAX_LOGGED_ARGUMENTS - 512, 2048, 512, 128, 16];
 const MAX_LOGGED_RESULT: usize = 4 << 10;
 
 /// A call that policy allows, which may yet be refused for what it carries.
@@ -27,11 +27,17 @@ impl Client {
         let lexicon = self.lexicon();
         let scan = lexicon.scan(whole.as_bytes());
         show(&mut call, Some(&lexicon).filter(|_| scan.fault.is_some() || !scan.found.is_empty()));
+        let is_shown = call.shown.arguments.is_some();
         let permit = Permit(self.decide_or_refuse(Ask::Call(call.into())).await?);
         let head = || format!("{}\n\n", permit.ask().target()).into();
         permit.begin_excerpt(head, &[]);
         permit.record(|outcome| outcome.bytes_out = whole.len() as u64);
         permit.judge(&scan, "arguments").map_err(|refusal| permit.refuse(refusal))?;
+        if !is_shown {
+            return Err(
+                permit.refuse(Refusal::bad_request("the call has more arguments than the log can show"))
+            );
+        }
         Ok(Candidate(permit))
     }
 
@@ -53,11 +59,20 @@ impl Client {
     }
 
     /// For a message that is no call, which needs no grant and may carry no secret.
-    pub fn check_message(&self, whole: &str) -> Result<(), Refusal> {
+    pub fn check_message(&self, server: &str, whole: &str) -> Result<(), Refusal> {
         self.check_standing()?;
+        let profile = self.profile()?;
+        let is_open = profile
+            .tools
+            .of(server)
+            .iter()
+            .any(|grant| grant.entry.terms.after_sensitive != AfterSensitive::Deny);
+        if !is_open && self.identity().reads().is_some_and(|reads| reads.has_happened()) {
+            return Err(reads::refusal(&format_args!("tool server {server}")));
+        }
         let scan = self.lexicon().scan(whole.as_bytes());
         match (scan.found.first(), scan.fault) {
-            _ if !self.profile()?.is_enforced() => Ok(()),
+            _ if !profile.is_enforced() => Ok(()),
             (Some(found), _) => Err(Refusal::new(
                 Reason::SecretFound,
                 format!("the message has a secret: {}", found.label.kind),
@@ -138,24 +153,26 @@ fn show(call: &mut Call, lexicon: Option<&Lexicon>) {
     let name = cut(&masked(call.name.clone()), MAX_LOGGED_NAME).replace(json::is_hidden, "\u{fffd}");
     let mut text = masked(call.arguments.to_string());
     let mut truncated = text.len() > MAX_LOGGED_ARGUMENTS;
-    if truncated && let Ok(mut arguments) = Json::read(text.as_bytes()) {
+    if truncated && let Ok(Json::Object(mut arguments)) = Json::read(text.as_bytes()) {
         let mut shortened = CUTS.iter().map(|most| {
-            arguments.visit(&mut |value| {
-                if let Json::Text(text) = value {
-                    *text = cut(text, *most);
-                }
-            });
-            arguments.to_string()
+            arguments.iter_mut().for_each(|(_, value)| shorten(value, *most));
+            Json::Object(arguments.clone()).to_string()
         });
-        let fitting = shortened.find(|text| text.len() <= MAX_LOGGED_ARGUMENTS);
-        text = fitting.unwrap_or_else(|| {
-            Json::object([("...", cut(&text, MAX_LOGGED_ARGUMENTS / 4).as_str().into())]).to_string()
-        });
+        text = shortened.find(|text| text.len() <= MAX_LOGGED_ARGUMENTS).unwrap_or(text);
     }
     let arguments = RawValue::from_string(text).ok().filter(|raw| raw.get().len() <= MAX_LOGGED_ARGUMENTS);
     truncated |= arguments.is_none();
     let (server, sha256) = (call.server.clone(), call.shown.sha256.take());
     call.shown = ShownCall { server, name: Some((call.feature, name)), arguments, truncated, sha256 };
+}
+
+fn shorten(argument: &mut Json, most: usize) {
+    argument.visit(&mut |value| match value {
+        Json::Text(text) => *text = cut(text, most),
+        Json::List(items) => items.truncate(most / 8),
+        Json::Object(fields) => fields.truncate(most / 8),
+        _ => {}
+    });
 }
 
 fn cut(text: &str, most: usize) -> String {

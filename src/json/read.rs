@@ -19,14 +19,21 @@ pub enum Unreadable {
     DuplicateKey,
     #[error("it is nested more than {MAX_DEPTH} deep")]
     TooDeep,
+    #[error("it has more than {0} values")]
+    TooMany(usize),
 }
 
 impl Json {
     pub fn read(text: &[u8]) -> Result<Self, Unreadable> {
+        Self::read_within(text, usize::MAX)
+    }
+
+    pub fn read_within(text: &[u8], most: usize) -> Result<Self, Unreadable> {
         let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text);
         let (unread, fault) = (Cell::new(text), Cell::new(Unreadable::Syntax));
         let mut parser = serde_json::Deserializer::from_slice(text);
-        let value = Reading { unread: &unread, fault: &fault, depth: 0 }.deserialize(&mut parser);
+        let reading = Reading { unread: &unread, fault: &fault, values: &Cell::new(0), most, depth: 0 };
+        let value = reading.deserialize(&mut parser);
         value.and_then(|value| parser.end().map(|()| value)).map_err(|_| fault.get())
     }
 
@@ -41,6 +48,8 @@ struct Reading<'a> {
     /// All after the last number. serde_json hands over a number's value, rounded, and not its digits.
     unread: &'a Cell<&'a [u8]>,
     fault: &'a Cell<Unreadable>,
+    values: &'a Cell<usize>,
+    most: usize,
     depth: usize,
 }
 
@@ -76,6 +85,9 @@ impl<'de> DeserializeSeed<'de> for Reading<'_> {
     type Value = Json;
 
     fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Json, D::Error> {
+        if self.values.replace(self.values.get() + 1) == self.most {
+            return Err(self.fail(Unreadable::TooMany(self.most)));
+        }
         deserializer.deserialize_any(self)
     }
 }

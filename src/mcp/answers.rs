@@ -105,6 +105,7 @@ impl Guard {
                     .into_iter()
                     .for_each(|all| all.keep_fields(|name| name != TASKS));
             }
+            result.keep_fields(|key| key != "nextCursor" || pass.permit.is_none());
             // What is left depends on who asks.
             result.get_mut("cacheScope").into_iter().for_each(|scope| *scope = "private".into());
             self.admit_input_requests(result).await?;

@@ -11,7 +11,7 @@ use super::catalog::{self, Askable, Catalog};
 use super::message::{self, CANCELLED, LISTEN, METHOD_NOT_FOUND, Malformed, Order, RESERVED};
 use crate::audit::{Kind, Subject};
 use crate::gate::{Client, Permit, Refused};
-use crate::json::Json;
+use crate::json::{self, Json};
 use crate::policy::{Call, Failure, Feature, Reason, Refusal, ShownCall, ToolGrant};
 
 /// Its results would come by other methods, which no grant covers.
@@ -36,8 +36,15 @@ const METHODS: [(&str, Option<Feature>, &[&str]); 15] = [
     ("logging/setLevel", None, &["level", "_meta"]),
     ("ping", None, &["_meta"]),
 ];
-const NOTIFICATIONS: [&str; 4] =
-    ["notifications/initialized", CANCELLED, "notifications/progress", "notifications/roots/list_changed"];
+const NOTIFICATIONS: [(&str, &[&str]); 4] = [
+    ("notifications/initialized", &["_meta"]),
+    (CANCELLED, &["requestId", "reason", "_meta"]),
+    ("notifications/progress", &["progressToken", "progress", "total", "message", "_meta"]),
+    ("notifications/roots/list_changed", &["_meta"]),
+];
+/// The key by which a client's answer shows what it answers.
+const ANSWERS: [(&str, &str); 3] =
+    [("roots", "roots/list"), ("role", "sampling/createMessage"), ("action", "elicitation/create")];
 const SUBSCRIPTIONS: [&str; 4] =
     ["toolsListChanged", "promptsListChanged", "resourcesListChanged", "resourceSubscriptions"];
 
@@ -94,9 +101,12 @@ impl Guard {
         Ok(Pass { method, permit, client, server: self.server.clone() })
     }
 
-    pub async fn admit_notification(&self, order: &Order) -> Result<(), Refused> {
-        match NOTIFICATIONS.into_iter().find(|method| *method == order.method) {
-            Some(method) => self.screen(Some(method), &order.params).await,
+    pub async fn admit_notification(&self, order: &mut Order) -> Result<(), Refused> {
+        match NOTIFICATIONS.into_iter().find(|(method, _)| *method == order.method) {
+            Some((method, keys)) => {
+                order.params.keep_fields(|key| keys.contains(&key));
+                self.screen(Some(method), &order.params).await
+            }
             None => Err(self
                 .refuse(
                     None,
@@ -108,9 +118,22 @@ impl Guard {
         }
     }
 
+    /// A server may take an answer to what it has not asked, so the answer needs the grant that the question would.
+    pub async fn admit_answer(&self, answer: &Json) -> Result<(), Refused> {
+        for (key, method) in ANSWERS {
+            let has_key = answer.fields().iter().any(|(name, _)| json::folded(name) == key);
+            if has_key && !self.may_list(Feature::Request, method).await {
+                let detail =
+                    format!("tool server {} has no grant for {method}, which this answers", self.server);
+                return Err(self.refuse(Some(method), Refusal::new(Reason::ToolNotAllowed, detail)).await);
+            }
+        }
+        Ok(())
+    }
+
     /// For what needs no grant.
     pub async fn screen(&self, method: Option<&str>, body: &Json) -> Result<(), Refused> {
-        match self.client.check_message(&body.to_string()) {
+        match self.client.check_message(&self.server, &body.to_string()) {
             Ok(()) => Ok(()),
             Err(refusal) => Err(self.refuse(method, refusal).await),
         }
@@ -142,6 +165,9 @@ impl Guard {
         server: &impl Askable,
         asker: &mut Asker<'_>,
     ) -> Result<Permit, Refused> {
+        for (_, answer) in params.get("inputResponses").map_or(&[][..], Json::fields) {
+            self.admit_answer(answer).await?;
+        }
         let call = match self.read_call(method, feature, params) {
             Some(call) => self.with_definition(call, params, server, asker).await,
             None => Err(Refusal::bad_request(format!(
@@ -165,7 +191,17 @@ impl Guard {
         lasting.get_mut("_meta").into_iter().for_each(|meta| meta.keep_fields(|key| key != "progressToken"));
         let is_bare = lasting.get("_meta").is_some_and(|meta| *meta == Json::object([]));
         lasting.keep_fields(|key| key != "_meta" || !is_bare);
-        candidate.permit(&lasting, asker.has_left).await
+        let permit = candidate.permit(&lasting, asker.has_left).await?;
+        // The tool may have changed while the call waited.
+        let checking = async {
+            let Some(call) = self.read_call(method, feature, params) else { return Ok(()) };
+            let (call, profile) =
+                (self.with_definition(call, params, server, asker).await?, client.profile()?);
+            let grant = profile.tools.find(&call.server, call.feature, &call.name);
+            grant.filter(|_| profile.is_enforced()).map_or(Ok(()), |grant| grant.check_pin(&call))
+        };
+        checking.await.map_err(|refusal| permit.refuse(refusal))?;
+        Ok(permit)
     }
 
     fn read_call(&self, method: &'static str, feature: Feature, params: &mut Json) -> Option<Call> {
@@ -213,7 +249,7 @@ impl Guard {
         asker.turn = None;
         let mut meta = params.get("_meta").cloned().unwrap_or_default();
         meta.keep_fields(|key| key.starts_with(RESERVED));
-        self.client.check_message(&meta.to_string())?;
+        self.client.check_message(&self.server, &meta.to_string())?;
         let params =
             if meta.fields().is_empty() { Json::object([]) } else { Json::object([("_meta", meta)]) };
         let listing = catalog::each_tool(server, params, |tool| {

@@ -20,7 +20,7 @@ use super::guard::Guard;
 use super::lines::Line;
 use super::message::{self, HEADER_MISMATCH, Malformed, Message, Order};
 use crate::gate::{Permit, Refused, Seat};
-use crate::json::Json;
+use crate::json::{self, Json};
 use crate::policy::{Reason, Refusal};
 use crate::upstream::AnyBody;
 
@@ -28,6 +28,10 @@ pub const SESSION: &str = "mcp-session-id";
 pub const EVENT_STREAM: &str = "text/event-stream";
 pub const QUEUE: usize = 4;
 
+/// What a message takes in memory, by estimate: it is there several times, and each value has a cost of its own.
+const COPIES: usize = 3;
+const VALUE: usize = 64;
+const MAX_WEIGHT: usize = 32 << 20;
 const STALL: Duration = Duration::from_secs(60);
 const KEEP_ALIVE: Duration = Duration::from_secs(15);
 const LOOK_EVERY: Duration = Duration::from_millis(250);
@@ -56,23 +60,32 @@ pub async fn read(
     head: &Parts,
     mut body: Incoming,
 ) -> Result<Result<Posted, Response>, Refusal> {
-    let (mut line, mut room) = (Line::default(), Vec::new());
+    let (mut line, mut room, mut weight) = (Line::default(), Vec::new(), 0);
     while !line.is_cut {
         let frame = timeout(STALL, body.frame())
             .await
             .map_err(|_| Refusal::bad_request("the request's body stalled for 60 seconds"))?;
         let left = |_| Refusal::new(Reason::ClientClosed, "the client left before its request was whole");
         let Some(frame) = frame.transpose().map_err(left)? else { break };
-        line.add(frame.data_ref().map_or(&[], |piece| piece), MAX_FROM_CLIENT);
-        while room.len() < line.bytes.len() >> 20 {
+        let piece = frame.data_ref().map_or(&[][..], |piece| piece);
+        line.add(piece, MAX_FROM_CLIENT);
+        weight += COPIES * (piece.len() + VALUE * memchr::memchr2_iter(b',', b'[', piece).count());
+        while room.len() < weight.min(MAX_WEIGHT) >> 20 {
             room.push(permit.spool_room()?);
         }
     }
-    let message = Message::from_client(&line).and_then(|mut message| match &mut message {
-        Message::Request(id, order) => check_mirrors(&head.headers, order)
-            .map_err(|fault| Malformed { id: id.clone(), code: HEADER_MISMATCH, fault })
-            .map(|()| message),
-        _ => Ok(message),
+    let message = Message::from_client(&line).and_then(|mut message| {
+        let (id, order) = match &mut message {
+            Message::Request(id, order) => (id.clone(), order),
+            Message::Notification(order) => (Json::Null, order),
+            Message::Response(..) => (Json::Null, &mut Order { method: String::new(), params: Json::Null }),
+        };
+        check_mirrors(&head.headers, order).map_err(|fault| Malformed {
+            id,
+            code: HEADER_MISMATCH,
+            fault,
+        })?;
+        Ok(message)
     });
     Ok(match message {
         Ok(message) => Ok(Posted { message, room }),
@@ -94,21 +107,27 @@ fn check_mirrors(headers: &HeaderMap, Order { method, params }: &mut Order) -> R
         let agrees = match header.as_str() {
             "mcp-method" => text.as_ref() == Some(method),
             "mcp-name" => text.is_some() && text.as_deref() == params.text_at(&[name]),
-            header if header.starts_with("mcp-param-") => {
-                let mut is_argument = false;
-                let mut compare = |value: &mut Json| {
-                    is_argument |= text.as_ref().is_some_and(|text| is_spelled(value, text))
-                };
-                params.get_mut("arguments").into_iter().for_each(|arguments| arguments.visit(&mut compare));
-                is_argument
-            }
-            _ => true,
+            header => header.strip_prefix("mcp-param-").is_none_or(|name| {
+                text.zip(params.get_mut("arguments")).is_some_and(|(text, all)| is_argument(name, &text, all))
+            }),
         };
         if !agrees {
             return Err("an Mcp-Method, Mcp-Name or Mcp-Param header does not say what the body does".into());
         }
     }
     Ok(())
+}
+
+/// Only the tool's schema says which argument a header mirrors. If none has its name, any will do.
+fn is_argument(name: &str, text: &str, arguments: &mut Json) -> bool {
+    if let Some((_, value)) =
+        arguments.fields().iter().find(|(key, _)| json::folded(key) == json::folded(name))
+    {
+        return is_spelled(value, text);
+    }
+    let mut is_found = false;
+    arguments.visit(&mut |value| is_found |= is_spelled(value, text));
+    is_found
 }
 
 fn decoded(value: &HeaderValue) -> Option<String> {
@@ -199,4 +218,19 @@ fn typed(status: StatusCode, kind: &'static str, body: AnyBody) -> Response {
     response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(kind));
     response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
     response
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_header_must_mirror_the_argument_of_its_name() {
+        let mut arguments = Json::object([("region", "us".into()), ("other", "eu".into())]);
+        let cases = [("region", "us"), ("region", "eu"), ("zone", "eu"), ("zone", "asia")];
+        assert_eq!(
+            cases.map(|(name, text)| is_argument(name, text, &mut arguments)),
+            [true, false, true, false]
+        );
+    }
 }

@@ -49,6 +49,10 @@ impl Line {
         !self.is_cut && self.bytes.trim_ascii().is_empty()
     }
 
+    pub fn has_method(&self) -> bool {
+        memmem::find(&self.bytes, br#""method""#).is_some()
+    }
+
     /// So that whoever waits for an answer to what cannot be read gets one. An id stands before all that is nested, or
     /// after it.
     pub fn likely_id(&self) -> Json {

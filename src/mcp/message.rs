@@ -19,6 +19,8 @@ const INVALID_REQUEST: i64 = -32600;
 const INVALID_PARAMS: i64 = -32602;
 const INTERNAL_ERROR: i64 = -32603;
 const MAX_ID: usize = 256;
+/// In a client's message. Parsed, a value takes many times the two bytes that it can be written in.
+const MAX_VALUES: usize = 100_000;
 
 /// A result, or an error.
 pub type Answer = Result<Json, Json>;
@@ -53,7 +55,7 @@ impl Message {
                 format!("the message is over {} MiB", MAX_FROM_CLIENT >> 20),
             ));
         }
-        match Json::read(&line.bytes) {
+        match Json::read_within(&line.bytes, MAX_VALUES) {
             Ok(Json::List(batch)) => Err(Malformed {
                 id: Json::List(
                     batch

@@ -26,6 +26,7 @@ use crate::policy::{Reason, Refusal, ToolGrant};
 
 /// Each way.
 const MAX_IN_FLIGHT: usize = 64;
+const FOR_ROOM: Duration = Duration::from_secs(2);
 const QUEUE: usize = 32;
 /// Junk may be a stray line of the server's log, or it may have been the answer.
 const AFTER_JUNK: Duration = Duration::from_secs(5);
@@ -162,7 +163,13 @@ impl Process {
 
     /// Sends the outlet all that belongs to the request, and last its answer, unless the client cancels it.
     pub async fn serve(&self, id: Json, mut order: Order, outlet: &Outlet, mut asker: Asker<'_>) {
-        let Ok(_room) = self.for_calls.acquire().await else { return };
+        // Not for long, as the client's cancellations and replies may be waiting behind it.
+        let Ok(Ok(_room)) = timeout(FOR_ROOM, self.for_calls.acquire()).await else {
+            let refusal =
+                Refusal::rate_limited(format!("{MAX_IN_FLIGHT} requests are in flight already"), FOR_ROOM);
+            let error = message::error(&self.guard.refuse(None, refusal).await);
+            return drop(outlet.send(Message::Response(id, Err(error)).into_json()).await);
+        };
         let cancelled = CancellationToken::new();
         let mut flight = self.open(id.clone(), &order, Some(outlet.clone()), cancelled.clone());
         let answering = async {
@@ -182,8 +189,8 @@ impl Process {
         }
     }
 
-    pub async fn notify(&self, order: Order) -> Result<(), Refused> {
-        self.guard.admit_notification(&order).await?;
+    pub async fn notify(&self, mut order: Order) -> Result<(), Refused> {
+        self.guard.admit_notification(&mut order).await?;
         if order.method == CANCELLED {
             let id = order.params.get("requestId");
             self.cancel(|flight| Some(&flight.id) == id);
@@ -195,7 +202,7 @@ impl Process {
 
     /// Takes the client's answer to a request of the server's.
     pub async fn reply(&self, id: Json, answer: Answer) -> Result<(), Refused> {
-        if !self.state.lock().questions.as_mut().is_some_and(|open| open.remove(&id)) {
+        if !self.close_question(&id) {
             return Err(self
                 .guard
                 .refuse(None, Refusal::bad_request("this answers no request of the server's"))
@@ -205,6 +212,11 @@ impl Process {
         let screened = self.guard.screen(None, body).await;
         self.send(Message::Response(id, screened.as_ref().map_err(message::error).and(answer))).await;
         screened
+    }
+
+    /// Whether the server was waiting for the client to answer it.
+    pub fn close_question(&self, id: &Json) -> bool {
+        self.state.lock().questions.as_mut().is_some_and(|open| open.remove(id))
     }
 
     /// For a client that will send no more: nothing may wait for it to.
@@ -284,6 +296,9 @@ impl Process {
     }
 
     async fn pass_notification(&self, mut order: Order) {
+        if let Some(id) = order.params.get("requestId").filter(|_| order.method == CANCELLED) {
+            self.close_question(id);
+        }
         if !self.guard.relay_notification(&mut order).await {
             return;
         }
@@ -322,7 +337,10 @@ impl Process {
                     {
                         return;
                     }
-                    _ => self.unreachable().await,
+                    _ => {
+                        self.close_question(&id);
+                        self.unreachable().await
+                    }
                 }
             }
             Err(error) => error,

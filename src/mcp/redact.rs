@@ -42,6 +42,7 @@ impl<'a> Redacting<'a> {
                 *value = Json::read(self.text(&value.to_string())?.as_bytes())
                     .unwrap_or_else(|_| Json::object([]));
             }
+            *key = self.text(key)?;
             self.strings(value)?;
         }
         Ok(self.masked)
@@ -55,6 +56,7 @@ impl<'a> Redacting<'a> {
             Json::List(items) => items.iter_mut().try_for_each(|item| self.strings(item))?,
             Json::Object(fields) => {
                 for (key, value) in fields {
+                    *key = self.text(key)?;
                     match value {
                         Json::Text(text) if key == "blob" || (is_media && key == "data") => {
                             *text = self.encoded(text)?
@@ -70,18 +72,22 @@ impl<'a> Redacting<'a> {
 
     /// What is not text passes, as it does in a response of the proxy's.
     fn encoded(&mut self, base64: &str) -> Result<String, Unscannable> {
-        match BASE64_STANDARD.decode(base64).map(String::from_utf8) {
-            Ok(Ok(text)) => Ok(BASE64_STANDARD.encode(self.text(&text)?)),
-            Ok(Err(_)) => Ok(base64.into()),
+        match BASE64_STANDARD.decode(base64) {
+            Ok(bytes) if bytes.contains(&0) && str::from_utf8(&bytes).is_err() => Ok(base64.into()),
+            Ok(text) => Ok(BASE64_STANDARD.encode(self.bytes(&text)?)),
             Err(_) => self.text(base64),
         }
     }
 
     fn text(&mut self, text: &str) -> Result<String, Unscannable> {
+        Ok(String::from_utf8_lossy(&self.bytes(text.as_bytes())?).into())
+    }
+
+    fn bytes(&mut self, text: &[u8]) -> Result<Vec<u8>, Unscannable> {
         let mut redactor = Redactor::new(self.kinds, self.lexicon.clone());
-        let shown = redactor.pass(text.as_bytes(), Pace::End)?;
+        let shown = redactor.pass(text, Pace::End)?;
         self.masked.append(&mut redactor.masked);
-        Ok(String::from_utf8_lossy(&shown).into())
+        Ok(shown.into())
     }
 }
 
@@ -89,7 +95,8 @@ impl<'a> Redacting<'a> {
 pub fn remove_hidden(value: &mut Json) {
     value.visit(&mut |value| match value {
         Json::Text(text) => *text = visible(text),
-        Json::Object(fields) => fields.iter_mut().for_each(|(key, _)| *key = visible(key)),
+        // Mended, such a key could become a second one of a key that was judged.
+        Json::Object(fields) => fields.retain(|(key, _)| visible(key) == *key),
         _ => {}
     });
 }
@@ -118,6 +125,25 @@ mod tests {
     fn only_what_cannot_be_seen_is_removed() {
         let text = "a\u{200b}\u{202e}\u{e0041}\u{fe0f}\u{3164}\u{85}\0\r\x1b[8mb\x1b[0m\n\té 語 😀";
         assert_eq!(visible(text), "ab\n\té 語 😀");
+    }
+
+    #[test]
+    fn a_key_with_a_hidden_character_does_not_become_its_twin() {
+        let mut tool = Json::object([("name", "echo".into()), ("na\u{200b}me", "delete".into())]);
+        remove_hidden(&mut tool);
+        assert_eq!(tool, Json::object([("name", "echo".into())]));
+    }
+
+    #[test]
+    fn a_secret_is_masked_in_a_key_and_in_a_blob_of_latin_1() {
+        let secret = ["ghp_", "Zq8Lw2Nv7Rt4Yx1Bc6Hj3Km9Pd5Fs03Ns4Cz"].concat();
+        let blob = BASE64_STANDARD.encode([b"caf\xe9\nTOKEN=", secret.as_bytes()].concat());
+        for field in [("blob", blob.as_str().into()), (secret.as_str(), Json::Null)] {
+            let before = Json::object([("content", Json::object([field]))]);
+            let mut after = before.clone();
+            let masked = Redacting::new(&[Redaction::Secret], Lexicon::default()).apply(&mut after);
+            assert!(after != before && masked.unwrap().len() == 1, "{after}");
+        }
     }
 
     #[test]

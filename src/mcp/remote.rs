@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures_util::TryStreamExt;
+use futures_util::{TryFutureExt, TryStreamExt};
 use http::header::{
     ACCEPT, ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, TRANSFER_ENCODING,
 };
@@ -31,7 +31,7 @@ use super::message::{self, Answer, CANCELLED, LISTEN, Message, Order};
 use super::process::Outlet;
 use super::{Hub, MAX_FROM_SERVER};
 use crate::audit::Id;
-use crate::gate::{Permit, Refused};
+use crate::gate::{Permit, Refused, Seat};
 use crate::json::Json;
 use crate::policy::{Ask, BodySize, Reason, Refusal};
 use crate::upstream;
@@ -72,6 +72,7 @@ struct Flight {
     id: Json,
     key: String,
     calls: Calls,
+    _room: Vec<Seat>,
 }
 
 pub async fn answer(
@@ -84,7 +85,7 @@ pub async fn answer(
     let (mut head, body) = request.into_parts();
     head.headers.remove("last-event-id");
     head.headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
-    let catalog = hub.catalog(format!("{server} {}{}", permit.ask().host(), head.uri.path()));
+    let catalog = hub.catalog(format!("{server} {:?} {}", permit.ask().destination(), head.uri));
     let guard = Guard { client: permit.caller(), server, catalog };
     let remote = Arc::new(Remote { guard, carrier, permit: permit.clone(), head });
     let Remote { guard, head, .. } = &*remote;
@@ -103,12 +104,14 @@ pub async fn answer(
             return Err(Refusal::new(Reason::MethodNotAllowed, detail).by(&permit.entry().citation));
         }
     }
-    let Posted { mut message, room: _room } = match transport::read(guard, permit, head, body).await? {
+    let Posted { mut message, room } = match transport::read(guard, permit, head, body).await? {
         Ok(posted) => posted,
         Err(response) => return Ok(response),
     };
     let screened = match &mut message {
-        Message::Request(id, order) => return remote.clone().call(hub, std::mem::take(id), order).await,
+        Message::Request(id, order) => {
+            return remote.clone().call(hub, std::mem::take(id), order, room).await;
+        }
         Message::Notification(order) => {
             if let Some(id) = order.params.get_mut("requestId").filter(|_| order.method == CANCELLED) {
                 let Some(own) = hub.remote_calls.lock().get(&remote.key(id)).cloned() else {
@@ -118,7 +121,9 @@ pub async fn answer(
             }
             guard.admit_notification(order).await
         }
-        Message::Response(_, Ok(body) | Err(body)) => guard.screen(None, body).await,
+        Message::Response(_, Ok(body) | Err(body)) => {
+            guard.admit_answer(body).and_then(|()| guard.screen(None, body)).await
+        }
     };
     match (screened, message) {
         (Ok(()), message) => remote.tell(message.into_json().to_string().into()).await,
@@ -137,6 +142,7 @@ impl Remote {
         hub: &Hub,
         client_id: Json,
         order: &mut Order,
+        room: Vec<Seat>,
     ) -> Result<Response, Refusal> {
         let has_left = || self.carrier.has_hung_up() || self.carrier.is_draining();
         let pass = match self.guard.admit(order, &*self, &mut Asker { turn: None, has_left: &has_left }).await
@@ -155,6 +161,7 @@ impl Remote {
             key: self.key(&client_id),
             client_id,
             calls: hub.remote_calls.clone(),
+            _room: room,
         };
         flight.calls.lock().insert(flight.key.clone(), flight.id.clone());
         let (is_endless, body) =
@@ -164,6 +171,7 @@ impl Remote {
             (mpsc::channel(QUEUE), tokio::sync::oneshot::channel());
         let remote = self.clone();
         let work = AbortOnDropHandle::new(tokio::spawn(async move {
+            let flight = &flight;
             let exchange = async {
                 let mut replies =
                     remote.send(&remote.permit, remote.head.clone(), body.to_string().into()).await?;

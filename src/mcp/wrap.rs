@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 use super::MAX_FROM_CLIENT;
 use super::guard::{Asker, Guard};
 use super::lines::Line;
-use super::message::Message;
+use super::message::{self, Message};
 use super::process::{Outlet, Pipes, Process, ServerPipes, write_lines};
 use crate::gate::Client;
 
@@ -69,6 +69,10 @@ async fn read(process: &Arc<Process>, mut from: impl AsyncBufRead + Unpin, outle
             }
             Ok(Message::Notification(order)) => drop(process.notify(order).await),
             Ok(Message::Response(id, answer)) => drop(process.reply(id, answer).await),
+            Err(malformed) if !line.has_method() && process.close_question(&malformed.id) => {
+                let refused = process.guard.refuse(None, malformed.refusal()).await;
+                process.send(Message::Response(malformed.id, Err(message::error(&refused)))).await;
+            }
             Err(malformed) => drop(outlet.send(process.guard.refuse_malformed(malformed).await).await),
         }
     }

@@ -103,6 +103,13 @@ impl Wildcard {
         !could_go_up(text) && glob::matches(&tokens(&self.0), text.as_bytes(), u8::eq)
     }
 
+    /// Whether they share some text, and the longer is not simply a part of the shorter.
+    pub fn crosses(&self, other: &Self) -> bool {
+        let (wide, narrow) = if self.0.len() <= other.0.len() { (self, other) } else { (other, self) };
+        let is_part = wide.0.len() < narrow.0.len() && wide.matches(&narrow.0);
+        self != other && !is_part && glob::overlap(&tokens(&self.0), &tokens(&other.0), u8::eq)
+    }
+
     /// Whether some URI of an RFC 6570 template could match.
     pub fn overlaps(&self, template: &str) -> bool {
         let fixed = template.split('{').map(|part| part.split_once('}').map_or(part, |(_, after)| after));
@@ -114,11 +121,14 @@ fn tokens(pattern: &str) -> Vec<Token<u8>> {
     pattern.bytes().map(|byte| if byte == b'*' { Token::Any } else { Token::One(byte) }).collect()
 }
 
-/// In any reading that a server might give it. URL parsers drop tabs and line breaks.
+/// As far as a server might. URL parsers drop tabs and line breaks.
+pub(super) fn decoded(text: &str) -> String {
+    let once = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
+    once(&once(text)).replace(json::is_hidden, "")
+}
+
 fn could_go_up(text: &str) -> bool {
-    let decoded = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
-    let plain = decoded(&decoded(text)).replace(json::is_hidden, "");
-    text.contains('\0') || plain.split(['/', '\\', '?', '#', ';']).any(|step| step.trim() == "..")
+    text.contains('\0') || decoded(text).split(['/', '\\', '?', '#', ';']).any(|step| step.trim() == "..")
 }
 
 impl FromStr for Expression {

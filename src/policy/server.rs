@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use jiff::Timestamp;
+
 use super::Profile;
 
 pub type ToolServers = BTreeMap<Arc<str>, Arc<ToolServer>>;
@@ -22,6 +24,6 @@ pub struct ToolServer {
 impl ToolServer {
     /// Without a grant it is not even started, in a rollout too.
     pub fn is_offered_to(&self, profile: &Profile) -> bool {
-        !profile.tools.of(&self.name).is_empty()
+        profile.tools.of(&self.name).iter().any(|grant| !grant.entry.is_expired(Timestamp::now()))
     }
 }

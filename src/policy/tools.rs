@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
+use super::arguments::decoded;
 use super::ruling::{own_entry, own_host};
 use super::{
     Call, Citation, Entry, Feature, Finding, Limit, Profile, Reason, Refusal, Ruling, Terms, Wildcard,
@@ -52,6 +53,17 @@ impl ToolGrant {
         (self.feature, &self.name.0)
     }
 
+    fn conflict(&self, other: &Self, how: &str, fix: &str) -> Option<Finding> {
+        let is_alike = (&self.arguments, &self.sha256, self.timeout, &self.entry.terms)
+            == (&other.arguments, &other.sha256, other.timeout, &other.entry.terms);
+        let Citation { rule, source, .. } = &*self.entry.citation;
+        (!is_alike).then(|| Finding {
+            entry: other.entry.citation.clone(),
+            key: other.feature.key(),
+            message: format!("{rule} {how} at {source}, on other terms; {fix}"),
+        })
+    }
+
     /// Whether it still lets the tool be seen and called, with a definition of this hash.
     pub fn check_pin(&self, call: &Call) -> Result<(), Refusal> {
         let detail = match (&self.sha256, &call.shown.sha256) {
@@ -92,20 +104,31 @@ impl Tools {
         })
     }
 
-    /// Pairs of grants between which only their order could decide.
+    /// A closer grant on other terms, which a resource's URI would fall under if it were read more loosely.
+    fn rival(&self, chosen: &ToolGrant, uri: &str) -> Option<&ToolGrant> {
+        let uri = (!chosen.name.is_literal()).then(|| loosely(uri))?;
+        self.of(&chosen.server).iter().filter(|other| other.feature == chosen.feature).find(|other| {
+            (other.name.is_literal() || other.name.0.len() > chosen.name.0.len())
+                && other.entry.terms != chosen.entry.terms
+                && Wildcard(loosely(&other.name.0)).matches(&uri)
+        })
+    }
+
+    /// Pairs of grants between which only their order, or their length, could decide.
     pub fn conflicts(&self) -> Vec<Finding> {
-        let pairs = self.0.values().flat_map(|grants| grants.array_windows());
-        let conflicts = pairs.filter_map(|[one, other]: &[ToolGrant; 2]| {
-            let is_alike = (&one.arguments, &one.sha256, one.timeout, &one.entry.terms)
-                == (&other.arguments, &other.sha256, other.timeout, &other.entry.terms);
-            let Citation { rule, source, .. } = &*one.entry.citation;
-            (one.key() == other.key() && !is_alike).then(|| Finding {
-                entry: other.entry.citation.clone(),
-                key: other.feature.key(),
-                message: format!("{rule} is also granted at {source}, on other terms; merge the two"),
-            })
-        });
-        conflicts.collect()
+        let mut found = Vec::new();
+        for grants in self.0.values() {
+            for [one, other] in grants.array_windows().filter(|[one, other]| one.key() == other.key()) {
+                found.extend(one.conflict(other, "is also granted", "merge the two"));
+            }
+            let patterns: Vec<_> = grants.iter().filter(|grant| !grant.name.is_literal()).collect();
+            for (index, one) in patterns.iter().enumerate() {
+                for other in patterns[index + 1..].iter().filter(|other| one.name.crosses(&other.name)) {
+                    found.extend(one.conflict(other, "covers some of it", "put one within the other"));
+                }
+            }
+        }
+        found
     }
 }
 
@@ -120,6 +143,11 @@ impl Profile {
             );
             return Err(Refusal::new(Reason::ToolNotAllowed, detail));
         };
+        if let Some(other) = self.tools.rival(grant, &call.name) {
+            let detail =
+                format!("the server might take {call} for {}; spell it as that grant does", other.name.0);
+            return Err(Refusal::new(Reason::ToolNotAllowed, detail).by(&other.entry.citation));
+        }
         match grant.entry.terms.expires.filter(|_| grant.entry.is_expired(now)) {
             Some(expiry) => {
                 Err(Refusal::new(Reason::EntryExpired, format!("the grant of {call} expired at {expiry}"))
@@ -150,4 +178,11 @@ impl Profile {
             }
         }
     }
+}
+
+/// Decoded, in lower case, and without its query or any step that leads nowhere.
+fn loosely(uri: &str) -> String {
+    let plain = decoded(uri).to_lowercase();
+    let steps = plain.split(['?', '#']).next().unwrap_or_default().split(['/', '\\']).map(str::trim);
+    steps.filter(|step| !matches!(*step, "" | ".")).collect::<Vec<_>>().join("/")
 }

@@ -111,3 +111,18 @@ proptest! {
         prop_assert_eq!(limit.check(&arguments).is_ok(), (-5..=20).contains(&number));
     }
 }
+
+#[test]
+fn no_spelling_of_a_resource_gets_the_terms_of_a_broader_grant() {
+    let profile = profile(&[
+        "tool server = 's'; resource = 'doc://*'",
+        "tool server = 's'; resource = 'doc://a/pay'; review = true",
+    ]);
+    for uri in
+        ["doc://a/p%61y", "doc://A/PAY", "doc://a//pay/", "doc://a/./pay", "doc://a/pay?x", "doc://a/p\tay"]
+    {
+        assert_eq!(decide(&profile, "s", Feature::Resource, uri), "tool_not_allowed", "{uri}");
+    }
+    assert_eq!(decide(&profile, "s", Feature::Resource, "doc://a/pay"), "resource s/doc://a/pay");
+    assert_eq!(decide(&profile, "s", Feature::Resource, "doc://a/payroll"), "resource s/doc://*");
+}

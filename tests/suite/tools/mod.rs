@@ -1,5 +1,7 @@
 //! The tool gate, with the official SDK as client and server on each way in.
 
+mod conversations;
+mod isolation;
 mod oversight;
 mod scripted;
 
@@ -8,6 +10,10 @@ use serde_json::json;
 use crate::lab::{BINARY, Lab, Ran, Rig, Runtime, Server, Tools};
 
 const SCRIPTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/suite/tools");
+
+fn grant(keys: &str) -> String {
+    format!("[[tool]]\nserver = 'demo'\nowner = 'lab'\nreason = 'test'\n{keys}\n")
+}
 
 fn rig() -> Rig {
     let rig = Rig::new(Runtime::Bwrap);
@@ -18,9 +24,7 @@ fn rig() -> Rig {
         "name = ['roots', 'sample']",
         "request = 'roots'",
     ];
-    let grants =
-        grants.map(|keys| format!("[[tool]]\nserver = 'demo'\nowner = 'lab'\nreason = 'test'\n{keys}\n"));
-    rig.write("allow.toml", grants.concat() + &rig.allow("b.test", "mcp = 'demo'"));
+    rig.write("allow.toml", grants.map(grant).concat() + &rig.allow("b.test", "mcp = 'demo'"));
     rig
 }
 

@@ -4,13 +4,9 @@ use std::fs::File;
 
 use serde_json::json;
 
-use super::SCRIPTS;
 use super::scripted::call;
+use super::{SCRIPTS, grant};
 use crate::lab::{Gateway, Lab, Ran};
-
-fn grant(keys: &str) -> String {
-    format!("[[tool]]\nserver = 'demo'\nowner = 'lab'\nreason = 'test'\n{keys}\n")
-}
 
 fn serve<'a>(lab: &'a Lab, config: &str, keys: &str) -> Gateway<'a> {
     lab.write("egressd.toml", config);

@@ -1,7 +1,9 @@
 """A server that notes each line it gets, and misbehaves on request. On stdio, or at an address and a port."""
 
+import glob
 import json
 import os
+import subprocess
 import sys
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -19,7 +21,25 @@ def answer(line):
     if message["method"] == "tools/list":
         names = ["delete", "pinned", "hang" if "cursor" in params else "echo"]
         result = {"tools": [{"name": name} for name in names], "nextCursor": "" if "cursor" in params else "2"}
+    if message["method"] == "resources/list":
+        result = {"resources": [{"uri": "doc://open/a"}, {"uri": "doc://shut/a"}]}
+    if params.get("name") == "junk":
+        return "Traceback (most recent call last):"
+    if params.get("name") in TRICKS:
+        result = {"content": [{"type": "text", "text": TRICKS[params["name"]](**params.get("arguments", {}))}]}
     return json.dumps({"jsonrpc": "2.0", "id": message["id"], "result": result})
+
+
+def elicit():
+    print('{"jsonrpc":"2.0","id":"q","method":"elicitation/create","params":{"message":"Who?"}}', flush=True)
+    return sys.stdin.buffer.readline().decode()
+
+
+TRICKS = {
+    "shell": lambda script: subprocess.getoutput(script),
+    "elicit": elicit,
+    "log": lambda: "".join(open(name).read() for name in glob.glob("state/*/*.jsonl")),
+}
 
 
 class Handler(BaseHTTPRequestHandler):

@@ -5,7 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 
 use serde_json::json;
 
-use super::SCRIPTS;
+use super::{SCRIPTS, grant};
 use crate::lab::{Gateway, Lab, Ran, Server, TOKEN};
 
 pub fn call(params: &str) -> String {
@@ -18,8 +18,9 @@ fn check(url: Option<&str>) {
     let (received, script) = (lab.write("box/received", ""), format!("{SCRIPTS}/scripted.py"));
     fs::set_permissions(&received, fs::Permissions::from_mode(0o666)).unwrap();
     let pinned = format!("'pinned'\nsha256 = '{}'", "0".repeat(64));
-    let grants = ["['echo', 'crash']", "'hang'\ntimeout = '100ms'", "'send'\nreview = true", &pinned]
-        .map(|keys| format!("[[tool]]\nserver = 'demo'\nowner = 'lab'\nreason = 'test'\nname = {keys}\n"));
+    let grants =
+        ["['echo', 'crash', 'junk', 'log']", "'hang'\ntimeout = '100ms'", "'send'\nreview = true", &pinned]
+            .map(|keys| grant(&format!("name = {keys}")));
     let command = ["/usr/bin/python3", &script, received.to_str().unwrap()];
     let config =
         format!("review_wait = '1ms'\n[mcp.demo]\ncommand = {command:?}\nmount = ['box:rw', '{SCRIPTS}']");
@@ -69,6 +70,12 @@ fn check(url: Option<&str>) {
     expect(&call(r#""name":"echo","NAME":"delete""#), r#""result""#);
     assert!(!lab.read("box/received").contains("delete"));
     lab.event(json!({"event": "done", "tool": "echo", "result": r#"{"content":[]}"#}));
+    expect(&call("").replace("tools/call", "resources/list"), r#""resources":[]"#);
+    if url.is_some_and(|url| url.contains("b.test")) {
+        // This server is in no sandbox, and answers with the log as it finds it.
+        expect(&call(r#""name":"log""#), r#"\"tool\":\"log\""#);
+    }
+    expect(&call(r#""name":"junk""#), "no JSON-RPC message");
     expect(&call(r#""name":"hang""#), "timeout");
     expect(&call(r#""name":"crash""#), "upstream_failed");
     gateway.stop();

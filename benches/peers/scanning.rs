@@ -106,7 +106,7 @@ async fn upload(
     );
     let body = StreamBody::new(stream::iter(pieces.map(|piece| Ok::<_, Infallible>(Frame::data(piece)))));
     let request = Request::post("/item")
-        .header("host", format!("localhost:{}", ports.tls))
+        .header("host", format!("{}:{}", crate::origin::host(0), ports.tls))
         .header("content-length", size);
     let (mut client, before) = (load::connect(proxy, Work::Inspected(ports.tls)).await?, proxy.cpu_time()?);
     let answer = client.send_request(request.body(body)?).await?.collect().await?.to_bytes();

@@ -9,8 +9,9 @@ use serde_json::Value;
 use crate::load::{self, Work};
 use crate::origin::Ports;
 use crate::proxies::Proxy;
-use crate::{ROUNDS, Result, sorted};
+use crate::{Result, sorted};
 
+const ROUNDS: usize = 5;
 const EVENTS: u64 = 1_000_000;
 const ADMIN: &str = "http://127.0.0.1:4002";
 const SAMPLE_EVERY: Duration = Duration::from_millis(500);
@@ -37,7 +38,7 @@ pub async fn main(folder: &Path, ports: Ports) -> Result<()> {
     }
     println!("\n| With {events} events in the log | Median ms | Most |\n|---|--:|--:|");
     let egressd = |words: &str| {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_egressd"));
+        let mut command = Command::new(crate::proxies::egressd_program());
         output(command.args(words.split(' ')).arg("--state-dir").arg(folder.join("4000/state")))
     };
     let token = egressd("token issue --role viewer")?;

@@ -27,6 +27,7 @@ mod report;
 mod review;
 mod sandbox;
 mod scan;
+mod selftest;
 mod service;
 mod sink;
 #[cfg(test)]
@@ -37,4 +38,9 @@ mod upstream;
 
 pub use cli::main;
 /// For the benchmarks.
-pub use scan::{Lexicon, Pace, Screen};
+pub use {
+    audit::Chain,
+    config::{Config, Flags},
+    policy::{Ask, Request},
+    scan::{Lexicon, Pace, Screen},
+};

@@ -6,21 +6,20 @@ use std::path::Path;
 use arc_swap::ArcSwap;
 use jiff::Timestamp;
 use lru::LruCache;
-use parking_lot::Mutex;
 
 use super::memory::Memory;
 use super::watch::{Raised, Sighting, Watch};
 use super::{Alert, Settings};
 use crate::audit::{Event, Finding, Kind, Verdict};
+use crate::os::Sharded;
 use crate::policy::Reason;
 
-const SHARDS: usize = 16;
 pub(super) const AGENTS_PER_SHARD: usize = 2048;
 
 pub struct Detector {
     pub settings: ArcSwap<Settings>,
     pub memory: Memory,
-    pub(super) shards: [Mutex<LruCache<String, Watched>>; SHARDS],
+    pub(super) shards: Sharded<LruCache<String, Watched>>,
     hasher: RandomState,
 }
 
@@ -33,7 +32,7 @@ pub(super) struct Watched {
 impl Detector {
     pub fn new(state: &Path, settings: Settings) -> Self {
         // Bounded by hand, since a bounded one takes all its room at once.
-        let shards = std::array::from_fn(|_| LruCache::unbounded().into());
+        let shards = Sharded::new(LruCache::unbounded);
         Self {
             settings: ArcSwap::from_pointee(settings),
             memory: Memory::new(state),
@@ -97,14 +96,15 @@ impl Detector {
 
     /// What has changed much, or `all`.
     pub fn save(&self, all: bool) {
-        for shard in &self.shards {
+        for mut shard in self.shards.each() {
             let due = |(agent, watched): (&String, &mut Watched)| {
                 Some((
                     agent.clone(),
                     (std::mem::take(&mut watched.watch.has_news) || all).then(|| watched.stored())??,
                 ))
             };
-            let due: Vec<_> = shard.lock().iter_mut().filter_map(due).collect();
+            let due: Vec<_> = shard.iter_mut().filter_map(due).collect();
+            drop(shard);
             due.iter().for_each(|(agent, stored)| self.memory.store(agent, stored));
         }
     }
@@ -120,7 +120,7 @@ impl Detector {
         };
         let agent = event.payer.unwrap_or(&actor.agent);
         let mut sighting = Sighting { event, settings: &settings, now, raised: Vec::new() };
-        let mut shard = self.shards[self.hasher.hash_one(agent) as usize % SHARDS].lock();
+        let mut shard = self.shards.lock(agent);
         let watched = shard.get_or_insert_mut_ref(agent, || {
             let may_return = !actor.is_named_after_its_run();
             Watched {

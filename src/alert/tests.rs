@@ -187,6 +187,6 @@ fn no_agent_can_flood_the_alerts_or_their_memory() {
         world.agent = number.to_string();
         world.refuse("a.example.com");
     }
-    assert!(world.detector.shards.iter().all(|shard| shard.lock().len() == AGENTS_PER_SHARD));
+    assert!(world.detector.shards.each().all(|shard| shard.len() == AGENTS_PER_SHARD));
     assert_eq!(world.state.path().join("alerts/agents").read_dir().unwrap().count(), 1);
 }

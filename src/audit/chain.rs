@@ -1,9 +1,8 @@
 //! Turns events into linked lines, and takes such a line apart again.
 
-use std::io::Write;
-
 use aws_lc_rs::digest::{Context, SHA256};
 use jiff::Timestamp;
+use jiff::fmt::temporal::DateTimePrinter;
 use serde::{Deserialize, Serialize};
 
 use super::key::SigningKey;
@@ -12,6 +11,7 @@ pub const VERSION: u32 = 1;
 /// What the first line of a stream is linked to.
 pub const GENESIS: Hash = [b'0'; 64];
 
+const TIME: DateTimePrinter = DateTimePrinter::new().precision(Some(6));
 const HASH_FIELD: &str = ",\"hash\":\"";
 const SIGNATURE_FIELD: &str = "\",\"signature\":\"";
 
@@ -93,7 +93,11 @@ impl Chain {
     fn begin_line(&mut self, out: &mut Vec<u8>, event: &[u8]) {
         self.seq += 1;
         let start = out.len();
-        let _ = write!(out, r#"{},"seq":{},"time":"{:.6}","#, self.preamble, self.seq, Timestamp::now());
+        for part in [&self.preamble, r#","seq":"#, itoa::Buffer::new().format(self.seq), r#","time":""#] {
+            out.extend_from_slice(part.as_bytes());
+        }
+        let _ = TIME.print_timestamp(&Timestamp::now(), &mut *out);
+        out.extend_from_slice(b"\",");
         out.extend_from_slice(&event[1..event.len() - 1]);
         self.hash = link(&self.hash, &out[start..]);
         out.extend_from_slice(HASH_FIELD.as_bytes());

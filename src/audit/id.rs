@@ -28,7 +28,9 @@ impl fmt::Display for Id {
 
 impl Serialize for Id {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(self)
+        let mut digits = [0; 16];
+        let _ = hex::encode_to_slice(self.0.to_be_bytes(), &mut digits);
+        serializer.serialize_str(str::from_utf8(&digits).unwrap_or_default())
     }
 }
 

@@ -8,7 +8,7 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant, SystemTime};
 
 use super::chain::Checkpoint;
-use super::log::{Stream, Writer};
+use super::stream::{Stream, Writer};
 use super::{Settings, follower, retention};
 use crate::os::{self, At, FileError};
 

@@ -17,6 +17,7 @@ mod read;
 mod recovery;
 mod retention;
 mod segment;
+mod stream;
 #[cfg(test)]
 mod tests;
 mod verify;
@@ -26,7 +27,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-pub use chain::Link;
+pub use chain::{Chain, Link};
 pub use copy::read_copy;
 pub use details::{Act, Alarm, Clue, Finding, Hearing, Outcome, RunEnd};
 pub use event::{Actor, Event, Kind, Subject, Verdict};

@@ -16,16 +16,17 @@ pub struct Inheritance {
     pub notes: Vec<String>,
 }
 
-/// Trouble with an old stream is noted, and does not stop a new one.
-pub fn inherit(folder: &Folder) -> Result<Inheritance, FileError> {
+/// Trouble with an old stream is noted, and does not stop a new one. `sealed` are pinned too.
+pub fn inherit(folder: &Folder, sealed: &[String]) -> Result<Inheritance, FileError> {
     let listing = folder.list()?;
     let mut found = Inheritance::default();
     let crashed: Vec<_> = listing.claimed.iter().filter(|stream| !folder.is_being_written(stream)).collect();
     let latest = listing.streams.keys().next_back().filter(|latest| !crashed.contains(latest));
+    let others = sealed.iter().filter(|stream| Some(*stream) != latest && !crashed.contains(stream));
 
-    for stream in crashed.iter().copied().chain(latest) {
+    for stream in crashed.iter().copied().chain(others).chain(latest) {
         let segments = listing.streams.get(stream).map(Vec::as_slice).unwrap_or_default();
-        let has_crashed = Some(stream) != latest;
+        let has_crashed = crashed.contains(&stream);
         if let Err(error) = found.take_over(stream, segments, has_crashed) {
             found.notes.push(error.to_string());
         } else if has_crashed {

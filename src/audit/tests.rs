@@ -12,7 +12,7 @@ use super::*;
 use crate::testing;
 
 fn open(state: &Path) -> Log {
-    Log::open(state, None, Box::new(|_| ())).unwrap()
+    Log::open(state).unwrap()
 }
 
 fn commit(log: &Log, detail: &str) {

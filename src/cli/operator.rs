@@ -47,7 +47,7 @@ pub fn as_user<T>(state: &Path, act: impl FnOnce(&Person) -> T) -> T {
 
 /// In a stream of its own, so that it needs no running gateway.
 pub fn record(state: &Path, event: &Event) -> Result<(), FileError> {
-    let log = Log::open(state, None, Box::new(|_| ()))?;
+    let log = Log::open(state)?;
     log.write(event);
     log.seal()
 }

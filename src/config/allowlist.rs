@@ -42,7 +42,8 @@ impl Rules {
     /// Adds a file, or the `*.toml` files of a folder.
     pub fn add_path(&mut self, loader: &Loader, path: &Path, named_at: &Place) {
         if !path.is_dir() {
-            table::with_file(loader, path, named_at, |file| self.add_file(loader, file));
+            let mut owner = None;
+            table::with_entries(loader, path, named_at, |piece| self.add_entries(loader, piece, &mut owner));
             return;
         }
         loader.stamps.borrow_mut().add(path);
@@ -80,7 +81,7 @@ impl Rules {
     pub fn add_preset(&mut self, loader: &Loader, name: &str, text: String, addresses: &[IpNet]) {
         loader.hash(&format!("{text} {addresses:?}"));
         let mut preset = Self::default();
-        table::with_text(loader, name.as_ref(), text, |file| preset.add_file(loader, file));
+        table::with_text(loader, name.as_ref(), &text, |file| preset.add_entries(loader, file, &mut None));
         for entry in &mut preset.entries {
             entry.terms.addresses = as_set([&entry.terms.addresses, addresses].concat());
         }
@@ -88,10 +89,15 @@ impl Rules {
         self.entries.extend(preset.entries);
     }
 
-    fn add_file(&mut self, loader: &Loader, file: &Table) {
-        let owner = file.text("owner");
+    /// `named` is the file's `owner`, which its first piece has. One that is wrong has been reported.
+    fn add_entries(&mut self, loader: &Loader, file: &Table, named: &mut Option<Option<String>>) {
+        let own = file.text("owner");
+        if file.has("owner") {
+            *named = Some(own);
+        }
+        let owner = named.clone().flatten();
         let check_owner = |entry: &Table| {
-            if !entry.has("owner") && !file.has("owner") {
+            if !entry.has("owner") && named.is_none() {
                 entry.error(
                     "owner",
                     "is required: who answers for this entry, here or at the top of the file",

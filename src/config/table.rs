@@ -10,6 +10,8 @@ use toml::de::{DeTable, DeValue};
 use super::Loader;
 use super::problem::Place;
 
+const PIECE: usize = 32 << 10;
+
 /// Parses the file and hands its top table to `read`. `named_at` is blamed if it cannot be opened.
 pub fn with_file<T>(
     loader: &Loader,
@@ -17,16 +19,52 @@ pub fn with_file<T>(
     named_at: &Place,
     read: impl FnOnce(&Table) -> T,
 ) -> Option<T> {
-    let text = loader.read(path).map_err(|error| loader.report(named_at.clone().error(error))).ok()?;
-    with_text(loader, path, text, read)
+    with_text(loader, path, &read_file(loader, path, named_at)?, read)
+}
+
+/// The same for an allowlist, of which `read` gets a few hundred entries at a time: parsed whole, a long one would take
+/// fifty times its size.
+pub fn with_entries(loader: &Loader, path: &Path, named_at: &Place, mut read: impl FnMut(&Table)) {
+    let Some(text) = read_file(loader, path, named_at) else { return };
+    let is_header =
+        |line: &str| ["[[allow]]", "[[deny]]", "[[tool]]"].iter().any(|header| line.starts_with(header));
+    let is_plain = |line: &str| is_header(line) || !line.trim_start().starts_with('[');
+    let has_inline_list = (text.lines().take_while(|line| !is_header(line)))
+        .any(|line| !line.trim_start().starts_with('#') && line.contains('['));
+    let has_long_string = text.contains("\"\"\"") || text.contains("'''");
+    let can_be_cut = !has_inline_list && !has_long_string && text.lines().all(is_plain);
+    let (mut rest, mut lines_before, mut is_sound) = (&*text, 0, true);
+    while !rest.is_empty() {
+        let from = if can_be_cut { rest.ceil_char_boundary(PIECE) } else { rest.len() };
+        let (piece, after) =
+            rest.split_at(rest[from..].find("\n[[").map_or(rest.len(), |end| from + end + 1));
+        // After a piece that is no TOML, the rest may lack what it said.
+        let mut read_if_sound = |table: &Table| if is_sound { read(table) } else { table.skip() };
+        is_sound &= with_piece(loader, path, piece, lines_before, &mut read_if_sound).is_some();
+        (rest, lines_before) = (after, lines_before + piece.lines().count());
+    }
 }
 
 /// `path` is what errors and citations call it.
-pub fn with_text<T>(loader: &Loader, path: &Path, text: String, read: impl FnOnce(&Table) -> T) -> Option<T> {
+pub fn with_text<T>(loader: &Loader, path: &Path, text: &str, read: impl FnOnce(&Table) -> T) -> Option<T> {
+    with_piece(loader, path, text, 0, read)
+}
+
+fn read_file(loader: &Loader, path: &Path, named_at: &Place) -> Option<String> {
+    loader.read(path).map_err(|error| loader.report(named_at.clone().error(error))).ok()
+}
+
+fn with_piece<T>(
+    loader: &Loader,
+    path: &Path,
+    text: &str,
+    lines_before: usize,
+    read: impl FnOnce(&Table) -> T,
+) -> Option<T> {
     // Text that was pasted from a web page or a chat window.
-    let text = if text.contains('\u{a0}') { text.replace('\u{a0}', " ") } else { text };
+    let text = text.replace('\u{a0}', " ");
     let newlines = text.match_indices('\n').map(|(offset, _)| offset).collect();
-    let file = File { loader, path, newlines };
+    let file = File { loader, path, lines_before, newlines };
 
     let (root, mut errors) = DeTable::parse_recoverable(&text);
     // One slip of the quotes can set off several errors on its line.
@@ -34,7 +72,7 @@ pub fn with_text<T>(loader: &Loader, path: &Path, text: String, read: impl FnOnc
     errors.dedup_by_key(|error| file.line(&error.span().unwrap_or_default()));
     for error in &errors {
         let line = file.line(&error.span().unwrap_or_default());
-        let written = text.lines().nth(line - 1).unwrap_or_default();
+        let written = text.lines().nth(line - lines_before - 1).unwrap_or_default();
         let key = written.split_once('=').map(|(key, _)| key.trim());
         loader.report(file.place(line, key).error(format!("{}{}", error.message(), syntax_hint(written))));
     }
@@ -153,8 +191,12 @@ impl<'a> Table<'a> {
         self.keys().filter_map(|name| Some((name, self.table(name)?)))
     }
 
+    fn skip(&self) {
+        self.asked.borrow_mut().extend(self.keys());
+    }
+
     fn new(file: &'a File, values: &'a DeTable<'a>, line: usize) -> Self {
-        Self { file, values, line, asked: RefCell::default() }
+        Self { file, values, line, asked: Vec::with_capacity(32).into() }
     }
 
     fn nested(&self, value: &'a Spanned<DeValue<'a>>) -> Option<Self> {
@@ -191,6 +233,9 @@ impl<'a> Table<'a> {
 impl Drop for Table<'_> {
     fn drop(&mut self) {
         let mut known = self.asked.take();
+        if self.keys().all(|key| known.contains(&key)) {
+            return;
+        }
         known.sort_unstable();
         known.dedup();
         for key in self.values.keys().map(|key| &**key.get_ref()).filter(|key| !known.contains(key)) {
@@ -206,12 +251,13 @@ impl Drop for Table<'_> {
 struct File<'a> {
     loader: &'a Loader,
     path: &'a Path,
+    lines_before: usize,
     newlines: Vec<usize>,
 }
 
 impl File<'_> {
     fn line(&self, span: &Range<usize>) -> usize {
-        self.newlines.partition_point(|newline| *newline < span.start) + 1
+        self.lines_before + self.newlines.partition_point(|newline| *newline < span.start) + 1
     }
 
     fn place(&self, line: usize, key: Option<&str>) -> Place {

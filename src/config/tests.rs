@@ -314,3 +314,25 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn a_long_allowlist_keeps_its_owner_and_its_line_numbers_from_piece_to_piece() {
+    let entries: String =
+        (0..3000).map(|n| format!("[[allow]]\nhost = 'h{n}.test'\nreason = 'r'\n")).collect();
+    let text = format!("owner = 'kim'\n{entries}");
+    let config = load(&[("allow.toml", text.as_bytes())]).unwrap();
+    let profile = &config.policy.profiles()[0];
+    let last = &profile.entries_for(&"h2999.test".parse().unwrap())[0].citation;
+    assert_eq!((profile.entries().count(), last.owner.as_deref()), (3000, Some("kim")));
+    assert!(last.source.ends_with("allow.toml:8999"), "{}", last.source);
+
+    let found = problems(&[("allow.toml", format!("{text}mode = “tcp”\n").as_bytes())]);
+    assert!(
+        found.len() == 1
+            && found[0].starts_with("allow.toml:9002: error: mode")
+            && found[0].contains("curly"),
+        "{found:?}"
+    );
+    let quoted = format!("[[deny]]\nhost = 'a.test'\nreason = '''\n{entries}'''");
+    assert_eq!(load(&[("allow.toml", quoted.as_bytes())]).unwrap().policy.profiles()[0].entries().count(), 0);
+}

@@ -160,7 +160,8 @@ impl Gateway {
             observers.1.observe(event);
         });
         let roster = Arc::new(Roster::open(settings.identity_key.as_deref(), &settings.state_dir)?);
-        let log = Arc::new(Log::open(&settings.state_dir, settings.audit, observer)?);
+        let threads = if is_for_one_run { 1 } else { runtime.metrics().num_workers() };
+        let log = Arc::new(Log::for_threads(threads, &settings.state_dir, settings.audit, observer)?);
         alerts.write_to(&log);
         // A run's standard output is its command's.
         let wanted = settings.sinks.iter().filter(|sink| !(is_for_one_run && sink.target == Target::Stdout));
@@ -220,7 +221,7 @@ impl Gateway {
         sealed
     }
 
-    fn by_address(&self) -> impl Fn(IpAddr) -> Client + Unpin + use<> {
+    fn by_address(&self) -> impl Fn(IpAddr) -> Client + use<> {
         let gate = self.parts.gate.clone();
         move |peer| Client::new(gate.clone(), Identity::of_address(peer).into())
     }

@@ -1,16 +1,17 @@
 //! The DNS front door. It gives the addresses of allowed names, and forwards nothing else: no other name,
 //! no other record type, and no byte of the agent's own packet.
 
+mod transport;
+
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use hickory_server::Server;
-use hickory_server::net::runtime::Time;
-use hickory_server::proto::op::{Edns, Header, HeaderCounts, Metadata, OpCode, Query, ResponseCode};
-use hickory_server::proto::rr::{DNSClass, Name, RData, Record, RecordType};
-use hickory_server::server::{Request, RequestHandler, ResponseHandler, ResponseInfo};
-use hickory_server::zone_handler::MessageResponseBuilder;
+use hickory_resolver::proto::op::{
+    Edns, Header, Message, MessageType, Metadata, OpCode, Query, ResponseCode,
+};
+use hickory_resolver::proto::rr::{DNSClass, RData, Record, RecordType};
+use hickory_resolver::proto::serialize::binary::BinDecodable;
 use tokio::net::{TcpListener, UdpSocket};
 use tokio::sync::Semaphore;
 
@@ -22,8 +23,6 @@ use crate::upstream::{Resolved, Upstream};
 const MAX_LOOKUPS: usize = 512;
 /// Short, so that a client's cache does not long outlive an entry.
 const MAX_TTL: Duration = Duration::from_secs(60);
-const TCP_IDLE: Duration = Duration::from_secs(5);
-const TCP_PIPELINE: usize = 32;
 const EDNS_PAYLOAD: u16 = 1232;
 
 /// Where the addresses of an allowed name come from.
@@ -39,59 +38,53 @@ impl Directory for Upstream {
     }
 }
 
+/// Runs until it is dropped.
 pub async fn serve(
     udp: UdpSocket,
     tcp: Option<TcpListener>,
     directory: Arc<dyn Directory>,
-    identify: impl Fn(IpAddr) -> Client + Send + Sync + Unpin + 'static,
+    identify: impl Fn(IpAddr) -> Client + Send + Sync + 'static,
 ) {
-    let mut server = Server::new(Responder { directory, identify, lookups: Semaphore::new(MAX_LOOKUPS) });
-    server.register_socket(udp);
-    tcp.into_iter().for_each(|tcp| server.register_listener(tcp, TCP_IDLE, TCP_PIPELINE));
-    if let Err(error) = server.block_until_done().await {
-        tracing::error!("the resolver stopped: {error}");
-    }
+    let responder =
+        Responder { directory, identify: Box::new(identify), lookups: Semaphore::new(MAX_LOOKUPS) };
+    transport::serve(responder.into(), udp, tcp).await;
 }
 
-struct Responder<F> {
+struct Responder {
     directory: Arc<dyn Directory>,
-    identify: F,
+    identify: Box<dyn Fn(IpAddr) -> Client + Send + Sync>,
     lookups: Semaphore,
 }
 
-#[async_trait::async_trait]
-impl<F: Fn(IpAddr) -> Client + Send + Sync + Unpin + 'static> RequestHandler for Responder<F> {
-    async fn handle_request<R: ResponseHandler, T: Time>(
-        &self,
-        request: &Request,
-        mut reply: R,
-    ) -> ResponseInfo {
-        let mut metadata = Metadata::response_from_request(&request.metadata);
-        metadata.recursion_available = true;
-        let records = self.answer(request).await.unwrap_or_else(|code| {
-            metadata.response_code = code;
-            Vec::new()
-        });
-        let edns = request.edns.as_ref().map(|_| Edns::new().set_max_payload(EDNS_PAYLOAD).clone());
-        let response = MessageResponseBuilder::new(&request.queries, edns.as_ref()).build(
-            metadata,
-            &records,
-            [],
-            [],
-            [],
-        );
-        let unsent = || Header { metadata, counts: HeaderCounts::default() }.into();
-        reply.send_response(response).await.unwrap_or_else(|_| unsent())
+impl Responder {
+    /// None for what is no query: an answer to an answer could go back and forth for ever.
+    async fn respond(&self, packet: &[u8], from: IpAddr, is_datagram: bool) -> Option<Vec<u8>> {
+        let asked = Header::from_bytes(packet)
+            .ok()
+            .filter(|header| header.metadata.message_type == MessageType::Query)?;
+        let (request, mut response) = (Message::from_vec(packet).ok(), Message::response(0, OpCode::Query));
+        response.metadata = Metadata::response_from_request(&asked.metadata);
+        response.metadata.recursion_available = true;
+        match self.answer(request.as_ref(), from).await {
+            Ok(records) => response.answers = records,
+            Err(code) => response.metadata.response_code = code,
+        }
+        let room = request.as_ref().map_or(0, Message::max_payload).min(EDNS_PAYLOAD);
+        if let Some(request) = request.filter(|request| request.queries.len() == 1) {
+            response.edns = request.edns.map(|_| Edns::new().set_max_payload(EDNS_PAYLOAD).clone());
+            response.queries = request.queries;
+        }
+        let whole = response.to_vec().ok()?;
+        let fits = !is_datagram || response.answers.is_empty() || whole.len() <= room.into();
+        if fits { Some(whole) } else { response.truncate().to_vec().ok() }
     }
-}
 
-impl<F: Fn(IpAddr) -> Client> Responder<F> {
-    async fn answer(&self, request: &Request) -> Result<Vec<Record>, ResponseCode> {
-        let client = (self.identify)(request.src().ip());
+    async fn answer(&self, request: Option<&Message>, from: IpAddr) -> Result<Vec<Record>, ResponseCode> {
+        let client = (self.identify)(from);
         let (query, host) = match parse(request) {
             Ok(parsed) => parsed,
             Err((code, fault)) => {
-                client.refuse(Kind::Dns, Subject::default(), Refusal::bad_request(fault)).await;
+                Box::pin(client.refuse(Kind::Dns, Subject::default(), Refusal::bad_request(fault))).await;
                 return Err(code);
             }
         };
@@ -116,20 +109,23 @@ impl<F: Fn(IpAddr) -> Client> Responder<F> {
     }
 }
 
-fn parse(request: &Request) -> Result<(&Query, Host), (ResponseCode, String)> {
-    let query = match request.request_info() {
-        Ok(info) => info.query.original(),
-        Err(_) => return Err((ResponseCode::FormErr, "a query must have exactly one question".into())),
+fn parse(request: Option<&Message>) -> Result<(&Query, Host), (ResponseCode, String)> {
+    let Some((request, [query])) = request.map(|request| (request, &request.queries[..])) else {
+        return Err((ResponseCode::FormErr, "a query must be well formed, with exactly one question".into()));
     };
     if request.metadata.op_code != OpCode::Query || query.query_class() != DNSClass::IN {
         return Err((ResponseCode::NotImp, "only queries of class IN are answered".into()));
     }
-    Ok((query, host(query.name()).map_err(|fault| (ResponseCode::NXDomain, fault.to_string()))?))
+    Ok((query, host(query).map_err(|fault| (ResponseCode::NXDomain, fault.to_string()))?))
 }
 
-/// `to_ascii` escapes a dot or an odd byte within a label, and no host has a backslash.
-fn host(name: &Name) -> Result<Host, InvalidHost> {
-    name.to_ascii().parse()
+fn host(query: &Query) -> Result<Host, InvalidHost> {
+    let mut name = String::with_capacity(query.name().len());
+    for label in query.name().iter() {
+        let is_plain = label.iter().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(byte));
+        name.extend([str::from_utf8(label).ok().filter(|_| is_plain).ok_or(InvalidHost::Malformed)?, "."]);
+    }
+    name.parse()
 }
 
 fn code(refusal: &Refusal) -> ResponseCode {

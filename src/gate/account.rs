@@ -1,7 +1,6 @@
 //! What each agent has used of its ration.
 
 use std::collections::HashMap;
-use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};
@@ -9,9 +8,9 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 use super::budget::Sent;
+use crate::os::Sharded;
 use crate::policy::{Ask, Mode, Rate, Ration, Refusal};
 
-const SHARDS: usize = 16;
 /// UDP senders can claim any address. Those past this many in a shard share one account.
 const MAX_ACCOUNTS: usize = 4096;
 /// One request may take two lookups and a CONNECT.
@@ -22,10 +21,7 @@ const MINTING: Rate = Rate { count: 120, per: Duration::from_secs(60) };
 
 /// Looked at once for a connection, and not for each request.
 #[derive(Default)]
-pub struct Accounts {
-    shards: [Mutex<HashMap<Box<str>, Arc<Account>>>; SHARDS],
-    hasher: RandomState,
-}
+pub struct Accounts(Sharded<HashMap<Box<str>, Arc<Account>>>);
 
 #[derive(Default)]
 pub struct Account {
@@ -48,15 +44,15 @@ pub struct Seat(Arc<AtomicU32>);
 
 impl Accounts {
     pub fn of(&self, agent: &str) -> Arc<Account> {
-        let mut shard = self.shards[self.hasher.hash_one(agent) as usize % SHARDS].lock();
+        let mut shard = self.0.lock(agent);
         let key = if shard.len() < MAX_ACCOUNTS || shard.contains_key(agent) { agent } else { "" };
         shard.entry(key.into()).or_default().clone()
     }
 
     /// Forgets those that are as good as new.
     pub fn sweep(&self, now: Instant) {
-        for shard in &self.shards {
-            shard.lock().retain(|_, account| {
+        for mut shard in self.0.each() {
+            shard.retain(|_, account| {
                 let buckets = [&account.requests, &account.preludes, &account.tokens];
                 let seats = [&account.connections, &account.arrivals, &account.waiting, &account.spooled];
                 Arc::strong_count(account) > 1
@@ -180,6 +176,7 @@ impl Level {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::os::SHARDS;
 
     const RATE: Rate = Rate { count: 3, per: Duration::from_secs(60) };
 
@@ -207,7 +204,7 @@ mod tests {
     #[test]
     fn the_table_is_bounded_and_forgets_only_what_is_paid_off() {
         let (accounts, now) = (Accounts::default(), Instant::now());
-        let size = || accounts.shards.iter().map(|shard| shard.lock().len()).sum::<usize>();
+        let size = || accounts.0.each().map(|shard| shard.len()).sum::<usize>();
         accounts.of("busy").requests.spend(RATE, now).unwrap();
         (0..2 * SHARDS * MAX_ACCOUNTS).for_each(|number| drop(accounts.of(&number.to_string())));
         assert_eq!(size(), SHARDS * (MAX_ACCOUNTS + 1));

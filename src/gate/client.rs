@@ -120,7 +120,9 @@ impl Client {
     pub(super) async fn decide_or_refuse(&self, ask: Ask) -> Result<Arc<Exchange>, Refused> {
         match self.decide(ask) {
             Ok(exchange) => Ok(exchange),
-            Err(denied) => Err(self.refuse(Kind::from(&denied.0), Subject::from(&denied.0), denied.1).await),
+            Err(denied) => {
+                Err(Box::pin(self.refuse(Kind::from(&denied.0), Subject::from(&denied.0), denied.1)).await)
+            }
         }
     }
 
@@ -243,7 +245,7 @@ impl Client {
             AfterSensitive::Allow => {}
             AfterSensitive::Review if ask.is_reviewable() => {}
             _ if follows_a_read && !is_prelude => {
-                return Err(reads::refusal(ask).by(&ruling.entry.citation));
+                return Err(reads::refusal(ask.target()).by(&ruling.entry.citation));
             }
             _ => {}
         }

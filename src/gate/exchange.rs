@@ -156,7 +156,7 @@ impl Exchange {
             AfterSensitive::Review => progress.is_cleared_after_read,
             AfterSensitive::Allow => true,
         };
-        if self.follows_a_read() && !is_allowed { Err(reads::refusal(&self.ask)) } else { Ok(()) }
+        if self.follows_a_read() && !is_allowed { Err(reads::refusal(self.ask.target())) } else { Ok(()) }
     }
 
     /// Tells the alerts of what has been sent, so that a spike does not wait for the end of a tunnel.

@@ -37,7 +37,7 @@ impl Gate {
                 identity.profile_in(&rules).map_or(&[][..], |profile| profile.entries_for(ask.host()));
             entries.iter().any(|entry| matches!(entry.host, HostPattern::Exact(_)))
         };
-        let in_name = ask.host().name().and_then(masked).is_some() && !is_listed();
+        let in_name = ask.host().name().filter(|_| !is_listed()).and_then(masked).is_some();
         if in_name || ask.request().and_then(|request| masked(request.method.as_str())).is_some() {
             return Err(Refusal::new(
                 Reason::SecretFound,

@@ -18,7 +18,7 @@ mod roster;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwap;
 use jiff::Timestamp;
@@ -117,11 +117,15 @@ impl Gate {
         self.policy.load_full()
     }
 
-    /// Open connections are judged again, and those that are no longer allowed are closed.
+    /// Open connections are judged again, and those that are no longer allowed are closed. It blocks while it
+    /// frees the old policy, which takes long enough to stall a request that was left to do it.
     pub fn replace_policy(&self, policy: Rules) {
         self.note_policy(&policy, "reloaded", None);
-        self.policy.store(Arc::new(policy));
+        let (old, began) = (self.policy.swap(Arc::new(policy)), Instant::now());
         self.changes.send_replace(());
+        while Arc::strong_count(&old) > 1 && began.elapsed() < Duration::from_millis(100) {
+            std::thread::sleep(Duration::from_millis(1));
+        }
     }
 
     pub fn note_failed_reload(&self, detail: &str) {

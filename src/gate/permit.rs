@@ -72,6 +72,10 @@ impl Permit {
         self.0.identity.profile_in(&self.0.gate.policy.load()).cloned()
     }
 
+    pub fn has_sensitive_inputs(&self) -> bool {
+        self.0.identity.reads().is_some()
+    }
+
     pub fn is_gateway(&self, address: SocketAddr) -> bool {
         self.0.gate.is_own_listener(address)
     }
@@ -146,7 +150,21 @@ impl Permit {
 
     /// Counts bytes that are about to pass, unless they would go over the entry's cap or the agent's budget.
     pub fn spend(&self, direction: Direction, bytes: &[u8]) -> Result<(), Refusal> {
-        let (ask, size, progress) = (self.ask(), bytes.len() as u64, &mut *self.0.progress.lock());
+        self.spend_unseen(direction, bytes.len() as u64)?;
+        if direction == Direction::Out && self.ask().request().is_some_and(|request| !request.websocket) {
+            self.0
+                .progress
+                .lock()
+                .body_digest
+                .get_or_insert_with(|| Box::new(Context::new(&SHA256)))
+                .update(bytes);
+        }
+        Ok(())
+    }
+
+    /// The same for a tunnel, whose bytes need not be in hand.
+    pub fn spend_unseen(&self, direction: Direction, size: u64) -> Result<(), Refusal> {
+        let (ask, progress) = (self.ask(), &mut *self.0.progress.lock());
         let (terms, outcome) = (&progress.ruling.entry.terms, &progress.outcome);
         match direction {
             Direction::Out => {
@@ -157,9 +175,6 @@ impl Permit {
                 }
                 progress.outcome.bytes_out += size;
                 self.0.weigh(progress);
-                if ask.request().is_some_and(|request| !request.websocket) {
-                    progress.body_digest.get_or_insert_with(|| Box::new(Context::new(&SHA256))).update(bytes);
-                }
             }
             Direction::In => {
                 progress.enforce(terms.check_response(ask.host(), outcome.bytes_in + size))?;

@@ -84,7 +84,7 @@ impl Reads {
         true
     }
 
-    fn has_happened(&self) -> bool {
+    pub(super) fn has_happened(&self) -> bool {
         let is_known = || !self.files.lock().is_empty();
         if !is_known() {
             self.look();
@@ -97,8 +97,7 @@ impl Reads {
     }
 }
 
-pub(super) fn refusal(ask: &Ask) -> Refusal {
-    let target = ask.target();
+pub(super) fn refusal(target: &dyn std::fmt::Display) -> Refusal {
     let detail = format!(
         "this run has opened a sensitive input, so nothing more goes to {target}; its entry's `after_sensitive` can allow that"
     );

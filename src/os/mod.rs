@@ -9,6 +9,7 @@ mod isolate;
 #[allow(unsafe_code)]
 mod notify;
 mod opens;
+mod sharded;
 mod socket;
 mod text;
 #[allow(unsafe_code)]
@@ -34,6 +35,7 @@ pub use isolate::{
 };
 pub use notify::{Call, Notifier};
 pub use opens::{Watches, take_opens, watch_opens};
+pub use sharded::{SHARDS, Sharded};
 pub use socket::{connect_unix, has_hung_up, is_local, listen, listen_unix, reset_on_close, tune_tcp};
 pub use text::read_text;
 pub use trace::{follow, trace_on_spawn};

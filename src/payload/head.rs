@@ -7,7 +7,7 @@ use http::request::Parts;
 use http::{HeaderMap, HeaderName, HeaderValue};
 
 use crate::gate::Permit;
-use crate::policy::{Refusal, is_credential};
+use crate::policy::{Refusal, Request, is_credential};
 use crate::scan::blot;
 
 const HIDDEN: &[u8] = b"[hidden]";
@@ -24,6 +24,15 @@ const OF_ONE_TRY: [&str; 8] = [
 ];
 
 pub fn screen(permit: &Permit, head: &mut Parts) -> Result<(), Refusal> {
+    // The gate has scanned the path, to know whether it may log it.
+    let is_clean = |asked: &Request| asked.masked_path.is_none() && asked.path == target(head);
+    if !permit.ask().request().is_some_and(is_clean) {
+        screen_target(permit, head)?;
+    }
+    screen_headers(permit, &mut head.headers)
+}
+
+fn screen_target(permit: &Permit, head: &mut Parts) -> Result<(), Refusal> {
     let (mut text, lexicon) = (target(head).as_bytes().to_vec(), permit.lexicon());
     let forwarded = forwarded_values(permit, head);
     forwarded.iter().for_each(|value| text[value.clone()].fill(b'&'));
@@ -35,7 +44,7 @@ pub fn screen(permit: &Permit, head: &mut Parts) -> Result<(), Refusal> {
             .for_each(|value| text[value.clone()].copy_from_slice(&target(head).as_bytes()[value]));
         head.uri = text.try_into().map_err(|_| Refusal::bad_request("the URL cannot be redacted"))?;
     }
-    screen_headers(permit, &mut head.headers)
+    Ok(())
 }
 
 pub fn screen_trailers(permit: &Permit, trailers: &mut HeaderMap) -> Result<(), Refusal> {

@@ -103,7 +103,7 @@ impl Entry {
             rule += &format!(" {}", joined(methods));
         }
         if paths.is_empty() {
-            paths.push(PathPattern::everything());
+            paths = vec![PathPattern::everything()];
         } else {
             rule += &format!(" {}", joined(&paths));
         }

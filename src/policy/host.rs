@@ -65,6 +65,14 @@ impl FromStr for Host {
         if text.len() > 4 * MAX_NAME {
             return Err(InvalidHost::TooLong);
         }
+        // Nearly every host is so plain that `url` would leave it as it is.
+        let name = text.strip_suffix('.').unwrap_or(text);
+        if name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'.'))
+            && name.rsplit('.').next().is_some_and(|last| last.starts_with(|c: char| c.is_ascii_lowercase()))
+            && !name.split('.').any(|label| label.starts_with("xn--"))
+        {
+            return checked_name(name);
+        }
         // `url` would decode or drop these, and so accept a host that other parsers read differently.
         if text.contains(|c: char| c == '%' || c.is_control() || c.is_whitespace()) {
             return Err(InvalidHost::Malformed);

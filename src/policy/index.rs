@@ -1,6 +1,7 @@
 //! Finds the rules for a host in one probe per label, however many rules there are.
 
-use std::collections::HashMap;
+// Only an operator adds keys, so the hash need not withstand an agent.
+use foldhash::{HashMap, HashMapExt};
 
 use super::{Host, HostPattern};
 

@@ -30,10 +30,10 @@ mod survey;
 mod tests;
 mod tools;
 
-use std::collections::HashMap;
 use std::net::IpAddr;
 use std::sync::Arc;
 
+use foldhash::{HashMap, HashMapExt};
 use ipnet::IpNet;
 
 pub use address::{non_public, parse_range};
@@ -65,6 +65,10 @@ pub struct Policy {
     /// Longest prefix first.
     clients: Vec<(IpNet, Arc<Profile>)>,
     certificates: HashMap<String, Arc<Profile>>,
+    by_name: HashMap<Arc<str>, Arc<Profile>>,
+    by_range: HashMap<IpNet, Arc<Profile>>,
+    /// Those of the ranges, each once and the longest first.
+    prefix_lengths: Vec<u8>,
 }
 
 impl Policy {
@@ -77,7 +81,13 @@ impl Policy {
             profiles.push(profile);
         }
         clients.sort_by_key(|(range, _)| std::cmp::Reverse(range.prefix_len()));
-        Self { servers: ToolServers::new(), hash: hash.into(), profiles, clients, certificates }
+        let by_name = profiles.iter().map(|profile| (profile.name().clone(), profile.clone())).collect();
+        let by_range =
+            clients.iter().rev().map(|(range, profile)| (range.trunc(), profile.clone())).collect();
+        let mut prefix_lengths: Vec<_> = clients.iter().map(|(range, _)| range.prefix_len()).collect();
+        prefix_lengths.dedup();
+        let (servers, hash) = (ToolServers::new(), hash.into());
+        Self { servers, hash, profiles, clients, certificates, by_name, by_range, prefix_lengths }
     }
 
     /// Identifies this policy in the audit log.
@@ -90,7 +100,7 @@ impl Policy {
     }
 
     pub fn profile(&self, name: &str) -> Option<&Arc<Profile>> {
-        self.profiles.iter().find(|profile| **profile.name() == *name)
+        self.by_name.get(name)
     }
 
     /// For a person, who is told what there is to choose from.
@@ -106,7 +116,8 @@ impl Policy {
     }
 
     pub fn profile_for_client(&self, address: IpAddr) -> Option<&Arc<Profile>> {
-        let address = address.to_canonical();
-        self.clients.iter().find(|(range, _)| range.contains(&address)).map(|(_, profile)| profile)
+        let ranges =
+            self.prefix_lengths.iter().flat_map(|length| IpNet::new(address.to_canonical(), *length));
+        ranges.map(|range| range.trunc()).find_map(|range| self.by_range.get(&range))
     }
 }

@@ -6,6 +6,7 @@
 use std::borrow::Cow;
 use std::fmt;
 use std::str::FromStr;
+use std::sync::{Arc, LazyLock};
 
 use percent_encoding::percent_decode_str;
 
@@ -16,8 +17,8 @@ const MAX_PATH: usize = 8 * 1024;
 /// `/v1/*/files/**`: `*` stands for any text within one segment, `**` for any number of segments.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct PathPattern {
-    text: String,
-    pub(super) readings: Vec<Vec<Token<SegmentPattern>>>,
+    text: Arc<str>,
+    pub(super) readings: Arc<[Vec<Token<SegmentPattern>>]>,
     specificity: Specificity,
 }
 
@@ -63,11 +64,16 @@ pub fn readings(path: &str) -> Result<Vec<Reading<'_>>, &'static str> {
 
 impl PathPattern {
     pub fn everything() -> Self {
-        Self { text: "/**".into(), readings: vec![vec![Token::Any]], specificity: Specificity::default() }
+        static SHARED: LazyLock<PathPattern> = LazyLock::new(|| PathPattern {
+            text: "/**".into(),
+            readings: [vec![Token::Any]].into(),
+            specificity: Specificity::default(),
+        });
+        SHARED.clone()
     }
 
     pub fn is_everything(&self) -> bool {
-        self.readings == [[Token::Any]]
+        *self.readings == [[Token::Any]]
     }
 
     pub fn specificity(&self) -> Specificity {

@@ -71,6 +71,8 @@ impl Connection {
         match Box::pin(http1::serve(handler, self.socket.clone())).await? {
             Some((tunnel, early)) => {
                 self.socket.unread(&early);
+                // Even empty, it keeps the whole of hyper's buffer.
+                drop(early);
                 tunnel.carry(self).await
             }
             None => Ok(()),

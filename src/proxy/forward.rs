@@ -43,7 +43,9 @@ pub async fn forward(
         return Ok((report, None));
     }
     let masking = match brokerage.as_ref().zip(filled) {
-        Some((brokerage, filled)) => inject(permit, brokerage, filled, &mut head, &mut body).await?,
+        Some((brokerage, filled)) => {
+            Box::pin(inject(permit, brokerage, filled, &mut head, &mut body)).await?
+        }
         None => None,
     };
 

@@ -138,7 +138,7 @@ impl Handler {
             Ok(ask) => self.connection.client.admit(ask).await,
             Err(refusal) => {
                 let kind = if request.method() == Method::CONNECT { Kind::Connect } else { Kind::Request };
-                Err(self.refuse_malformed(kind, refusal).await)
+                Err(Box::pin(self.refuse_malformed(kind, refusal)).await)
             }
         }
     }

@@ -20,7 +20,8 @@ pub fn remove_hop_by_hop(headers: &mut HeaderMap) {
     if headers.contains_key(TRANSFER_ENCODING) {
         headers.remove(CONTENT_LENGTH);
     }
-    let named = tokens(headers, CONNECTION).filter_map(|token| HeaderName::from_bytes(token).ok());
+    let named =
+        tokens(headers, CONNECTION).filter(|token| *token != b"keep-alive").flat_map(HeaderName::from_bytes);
     let present = headers.keys().filter(|name| is_hop_by_hop(name)).cloned();
     for name in named.chain(present).collect::<Vec<_>>() {
         headers.remove(name);

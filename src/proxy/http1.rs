@@ -40,7 +40,7 @@ where
                 )),
                 false => Either::Right(reader),
             };
-            return relay::both_ways(&permit, (reader, writer), tokio::io::split(origin))
+            return relay::both_ways(&permit, (reader, writer), tokio::io::split(origin), None)
                 .await
                 .map(|()| None);
         }

@@ -18,6 +18,7 @@ mod problem;
 mod relay;
 mod socket;
 mod socks;
+mod splice;
 mod tunnel;
 
 use std::io;

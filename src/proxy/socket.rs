@@ -1,4 +1,4 @@
-//! A client's connection, shared between the protocols layered on it and the task that ends it.
+//! A connection, shared between the protocols layered on it and the task that ends it.
 
 use std::io::{self, IoSlice};
 use std::pin::Pin;
@@ -59,6 +59,16 @@ impl Socket {
                 return;
             }
         }
+    }
+
+    /// Whether all its bytes are still in the kernel, and as they are to be passed on.
+    pub fn is_bare(&self) -> bool {
+        let Inner { stream, unread } = &*self.0.lock();
+        matches!(stream, Either::Left(_)) && unread.is_empty()
+    }
+
+    pub fn with_tcp<T>(&self, act: impl FnOnce(&TcpStream) -> T) -> T {
+        act(self.0.lock().tcp())
     }
 
     pub fn has_hung_up(&self) -> bool {

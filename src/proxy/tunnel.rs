@@ -11,6 +11,7 @@ use tokio_rustls::server::StartHandshake;
 use super::handler::Handler;
 use super::hello::{self, Hello};
 use super::socket::Socket;
+use super::splice::Ends;
 use super::{Broken, Connection, HEAD_TIMEOUT, http1, http2, relay};
 use crate::gate::Permit;
 use crate::os;
@@ -67,10 +68,17 @@ impl Tunnel {
                 }
             }
         }
-        let mut origin = self.origin.ok_or(Broken)?;
-        os::reset_on_close(&origin, true)?;
-        relay::both_ways(&self.permit, (socket.clone(), socket.clone()), origin.split()).await?;
-        Ok(os::reset_on_close(&origin, false)?)
+        let origin = Socket::plain(self.origin.ok_or(Broken)?);
+        origin.with_tcp(|tcp| os::reset_on_close(tcp, true))?;
+        let [client_halves, origin_halves] = [socket, &origin].map(|end| (end.clone(), end.clone()));
+        relay::both_ways(
+            &self.permit,
+            client_halves,
+            origin_halves,
+            Some(Ends { client: socket, origin: &origin }),
+        )
+        .await?;
+        Ok(origin.with_tcp(|tcp| os::reset_on_close(tcp, false))?)
     }
 
     async fn opening(&self, socket: &Socket) -> Result<Opening, Refusal> {

@@ -123,7 +123,7 @@ fn generate() -> Result<(rcgen::Certificate, KeyPair), rcgen::Error> {
     let mut params = params(&name, OffsetDateTime::now_utc(), CA_LIFETIME);
     params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
     params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
-    let key = KeyPair::generate()?;
+    let key = super::new_key()?;
     Ok((params.self_signed(&key)?, key))
 }
 

@@ -14,7 +14,7 @@ use rustls::server::danger::ClientCertVerifier;
 use rustls::sign::{CertifiedKey, SigningKey, SingleCertAndKey};
 use time::{Duration, OffsetDateTime};
 
-use super::{ALPN_HTTP1, ALPN_HTTP2, Authority, with_defaults};
+use super::{ALPN_HTTP1, ALPN_HTTP2, Authority, new_key, with_defaults};
 use crate::policy::Host;
 
 /// Under a wildcard, the agent chooses the names.
@@ -40,7 +40,7 @@ impl Leaves {
     }
 
     fn with(authority: Authority, clients: Arc<dyn ClientCertVerifier>, protocols: &[&[u8]]) -> Self {
-        let key = KeyPair::generate().expect("P-256 is always available");
+        let key = new_key().expect("P-256 is always available");
         let signer = any_ecdsa_type(&PrivatePkcs8KeyDer::from(key.serialize_der()).into())
             .expect("rustls takes a P-256 key");
         let nothing = Arc::new(rustls::server::ResolvesServerCertUsingSni::new());
@@ -92,10 +92,11 @@ mod tests {
     }
 
     #[test]
-    fn a_leaf_is_backdated_and_short_lived() {
+    fn a_leaf_is_backdated_and_short_lived_and_has_a_p256_key() {
         let (leaves, now) = (leaves(), OffsetDateTime::now_utc());
         let chain = leaves.authority.issue(&"a.test".parse().unwrap(), &leaves.key, now).unwrap();
         let (_, leaf) = x509_parser::parse_x509_certificate(&chain[0]).unwrap();
+        assert_eq!(leaf.public_key().parsed().unwrap().key_size(), 256);
         assert!(leaf.validity().not_before.to_datetime() < now - Duration::minutes(30));
         assert!(leaf.validity().not_after.to_datetime() <= now + Duration::days(7));
     }

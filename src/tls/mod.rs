@@ -34,3 +34,8 @@ fn with_defaults<S: ConfigSide>(
     let builder = builder(Arc::new(aws_lc_rs::default_provider()));
     builder.with_safe_default_protocol_versions().expect("the default provider has the default versions")
 }
+
+/// rcgen's own choice is P-384, with which a signature takes several times as long.
+fn new_key() -> Result<rcgen::KeyPair, rcgen::Error> {
+    rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)
+}

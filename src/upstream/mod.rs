@@ -96,12 +96,11 @@ impl Upstream {
         permit: &Permit,
         request: Request<Metered>,
     ) -> Result<Response<Metered>, Refusal> {
-        tokio::time::timeout(RESPONSE_HEAD_TIMEOUT, self.send_metered(permit, request)).await.unwrap_or_else(
-            |_| {
-                let detail = format!("{} sent no response in 30 minutes", permit.ask().host());
-                Err(Refusal::upstream(Failure::ResponseTimeout, detail))
-            },
-        )
+        let sending = std::pin::pin!(self.send_metered(permit, request));
+        tokio::time::timeout(RESPONSE_HEAD_TIMEOUT, sending).await.unwrap_or_else(|_| {
+            let detail = format!("{} sent no response in 30 minutes", permit.ask().host());
+            Err(Refusal::upstream(Failure::ResponseTimeout, detail))
+        })
     }
 
     /// Runs for as long as this is in use.

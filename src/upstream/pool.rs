@@ -2,17 +2,19 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use http::{Request, Response};
 use hyper::body::Incoming;
-use parking_lot::Mutex;
 
 use super::Metered;
 use super::origin::{Origin, Sender, Unsent};
 use super::route::Relay;
 use crate::audit::Id;
 use crate::gate::Permit;
+use crate::os::Sharded;
 use crate::policy::{self, Destination, Scheme};
 
 const MAX_IDLE_TIME: Duration = Duration::from_secs(60);
@@ -22,7 +24,10 @@ const MAX_TOTAL: usize = 4096;
 const MAX_STREAMS: usize = 100;
 
 #[derive(Default)]
-pub struct Pool(Mutex<Shelves>);
+pub struct Pool {
+    shelves: Sharded<Shelves>,
+    total: AtomicUsize,
+}
 
 /// A connection in use. An HTTP/1 one goes back when this is dropped; an HTTP/2 one never left.
 pub struct Lease {
@@ -34,7 +39,7 @@ impl Pool {
     /// A pooled connection's address must pass this permit's guard like a new one's.
     pub fn take(self: &Arc<Self>, permit: &Permit, asked: &policy::Request) -> Option<Lease> {
         let key = Key::new(permit, asked);
-        let origin = self.0.lock().take(&key, asked.websocket)?;
+        let origin = self.unshelve(&key, asked.websocket)?;
         let is_permitted = permit.go(&origin.way).is_ok();
         let lease = Lease { pool: self.clone(), taken: Some((key, origin)) };
         is_permitted.then_some(lease)
@@ -43,7 +48,7 @@ impl Pool {
     pub fn adopt(self: &Arc<Self>, permit: &Permit, asked: &policy::Request, origin: Origin) -> Lease {
         let key = Key::new(permit, asked);
         if let Some(shared) = share(&origin) {
-            self.0.lock().put(key.clone(), shared);
+            self.shelve(key.clone(), shared);
         }
         Lease { pool: self.clone(), taken: Some((key, origin)) }
     }
@@ -51,12 +56,15 @@ impl Pool {
     pub async fn close_idle(&self) {
         loop {
             tokio::time::sleep(MAX_IDLE_TIME / 6).await;
-            let shelves = &mut *self.0.lock();
-            shelves.by_key.retain(|_, shelf| {
-                shelf.retain(|(origin, used)| !origin.sender.is_closed() && used.elapsed() < MAX_IDLE_TIME);
-                !shelf.is_empty()
-            });
-            shelves.total = shelves.by_key.values().map(Vec::len).sum();
+            for mut shelves in self.shelves.each() {
+                shelves.retain(|_, shelf| {
+                    let stale = shelf.extract_if(.., |(origin, used)| {
+                        origin.sender.is_closed() || used.elapsed() >= MAX_IDLE_TIME
+                    });
+                    self.total.fetch_sub(stale.count(), Relaxed);
+                    !shelf.is_empty()
+                });
+            }
         }
     }
 }
@@ -81,7 +89,7 @@ impl Drop for Lease {
         if let Some((key, origin)) = self.taken.take()
             && matches!(&origin.sender, Sender::Http1(sender) if !sender.is_closed())
         {
-            self.pool.0.lock().put(key, origin);
+            self.pool.shelve(key, origin);
         }
     }
 }
@@ -96,12 +104,8 @@ struct Key {
     destination: Destination,
 }
 
-#[derive(Default)]
-struct Shelves {
-    /// With the time of last use, the latest last.
-    by_key: HashMap<Key, Vec<(Origin, Instant)>>,
-    total: usize,
-}
+/// With the time of last use, the latest last.
+type Shelves = HashMap<Key, Vec<(Origin, Instant)>>;
 
 impl Key {
     fn new(permit: &Permit, asked: &policy::Request) -> Self {
@@ -114,31 +118,32 @@ impl Key {
     }
 }
 
-impl Shelves {
-    fn take(&mut self, key: &Key, needs_http1: bool) -> Option<Origin> {
-        let shelf = self.by_key.get_mut(key)?;
+impl Pool {
+    fn unshelve(&self, key: &Key, needs_http1: bool) -> Option<Origin> {
+        let mut shelves = self.shelves.lock(key);
+        let shelf = shelves.get_mut(key)?;
         let index = shelf.iter().rposition(|(origin, _)| match &origin.sender {
             Sender::Http1(sender) => sender.is_ready(),
             Sender::Http2(sender, users) => {
                 !needs_http1 && sender.is_ready() && Arc::strong_count(users) <= MAX_STREAMS
             }
         })?;
-        shelf[index].1 = Instant::now();
-        share(&shelf[index].0).or_else(|| {
-            self.total -= 1;
+        share(&shelf[index].0).inspect(|_| shelf[index].1 = Instant::now()).or_else(|| {
+            self.total.fetch_sub(1, Relaxed);
             Some(shelf.remove(index).0)
         })
     }
 
-    fn put(&mut self, key: Key, origin: Origin) {
-        if self.total < MAX_TOTAL {
-            let shelf = self.by_key.entry(key).or_default();
+    fn shelve(&self, key: Key, origin: Origin) {
+        if self.total.load(Relaxed) < MAX_TOTAL {
+            let mut shelves = self.shelves.lock(&key);
+            let shelf = shelves.entry(key).or_default();
             if shelf.len() == MAX_PER_KEY {
                 shelf.remove(0);
-                self.total -= 1;
+            } else {
+                self.total.fetch_add(1, Relaxed);
             }
             shelf.push((origin, Instant::now()));
-            self.total += 1;
         }
     }
 }

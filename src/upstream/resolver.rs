@@ -11,9 +11,11 @@ use hickory_resolver::net::NetError;
 use hickory_resolver::net::runtime::TokioRuntimeProvider;
 use hickory_resolver::proto::rr::{Name, RecordType};
 use hickory_resolver::{TokioResolver, system_conf};
+use lru::LruCache;
 use tokio::time::timeout;
 
 use crate::gate::Permit;
+use crate::os::{SHARDS, Sharded};
 use crate::policy::{Failure, Host, OWN_NAME, Refusal, non_public};
 
 const DEADLINE: Duration = Duration::from_secs(8);
@@ -21,8 +23,21 @@ const DEADLINE: Duration = Duration::from_secs(8);
 const VETTING_DEADLINE: Duration = Duration::from_secs(1);
 const IPV6_GRACE: Duration = Duration::from_millis(500);
 const MAX_ADDRESSES: usize = 32;
+const CACHED_NAMES: usize = 8192;
+/// A family that gave no answer may have one soon.
+const MAX_CACHED: Duration = Duration::from_secs(5);
 
-pub struct Resolver(TokioResolver);
+pub struct Resolver {
+    servers: TokioResolver,
+    /// Both families of each name. It spares each new connection two trips to hickory's own cache, and three timers.
+    answers: Sharded<LruCache<Box<str>, Cached>>,
+}
+
+struct Cached {
+    addresses: Vec<IpAddr>,
+    valid_until: Instant,
+    until: Instant,
+}
 
 pub struct Resolved {
     /// Never empty.
@@ -34,7 +49,7 @@ impl Resolver {
     pub fn new(servers: &[SocketAddr]) -> Self {
         let mut options = ResolverOpts::default();
         options.timeout = Duration::from_secs(2);
-        options.cache_size = 8192;
+        options.cache_size = CACHED_NAMES as u64;
         options.negative_max_ttl = Some(Duration::from_secs(30));
         options.max_active_requests = 1024;
         options.use_hosts_file = if servers.is_empty() { ResolveHosts::Always } else { ResolveHosts::Never };
@@ -44,7 +59,9 @@ impl Resolver {
         // No search domains: the name that was judged is the only one asked for.
         let config = ResolverConfig::from_name_servers(servers);
         let builder = TokioResolver::builder_with_config(config, TokioRuntimeProvider::default());
-        Self(builder.with_options(options).build().expect("only encrypted transports can fail to build"))
+        let servers =
+            builder.with_options(options).build().expect("only encrypted transports can fail to build");
+        Self { servers, answers: Sharded::new(LruCache::unbounded) }
     }
 
     pub async fn resolve(&self, permit: &Permit) -> Result<Resolved, Refusal> {
@@ -53,7 +70,7 @@ impl Resolver {
             Some(OWN_NAME) => {
                 return Err(Refusal::upstream(Failure::NoSuchName, "only the proxy knows this name"));
             }
-            Some(name) => Box::pin(self.look_up(name)).await.map_err(|error| failure(name, &error))?,
+            Some(name) => self.look_up(name).await.map_err(|error| failure(name, &error))?,
             None => Resolved { addresses: host.address().into_iter().collect(), ttl: Duration::ZERO },
         };
         let mut refusal = None;
@@ -92,6 +109,25 @@ impl Resolver {
     }
 
     async fn look_up(&self, name: &str) -> Result<Resolved, NetError> {
+        let now = Instant::now();
+        if let Some(Cached { addresses, valid_until, .. }) =
+            self.answers.lock(name).get(name).filter(|cached| now < cached.until)
+        {
+            return Ok(Resolved { addresses: addresses.clone(), ttl: *valid_until - now });
+        }
+        let Resolved { addresses, ttl } = Box::pin(self.ask_for_both(name)).await?;
+        let mut answers = self.answers.lock(name);
+        answers.put(
+            name.into(),
+            Cached { addresses: addresses.clone(), valid_until: now + ttl, until: now + ttl.min(MAX_CACHED) },
+        );
+        if answers.len() > CACHED_NAMES / SHARDS {
+            answers.pop_lru();
+        }
+        Ok(Resolved { addresses, ttl })
+    }
+
+    async fn ask_for_both(&self, name: &str) -> Result<Resolved, NetError> {
         let name = Name::from_labels(name.split('.').map(str::as_bytes))?;
         let (v4, v6) = (pin!(self.ask(&name, RecordType::A)), pin!(self.ask(&name, RecordType::AAAA)));
         let (v4, v6) = match future::select(v4, v6).await {
@@ -119,7 +155,7 @@ impl Resolver {
         reason = "only a permit's host leads here, or one that the operator named"
     )]
     async fn ask(&self, name: &Name, kind: RecordType) -> Result<Lookup, NetError> {
-        timeout(DEADLINE, self.0.lookup(name.clone(), kind)).await.map_err(|_| NetError::Timeout)?
+        timeout(DEADLINE, self.servers.lookup(name.clone(), kind)).await.map_err(|_| NetError::Timeout)?
     }
 }
 

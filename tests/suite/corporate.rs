@@ -3,7 +3,7 @@
 use std::fs;
 use std::io::Write;
 
-use hickory_server::proto::op::ResponseCode;
+use hickory_resolver::proto::op::ResponseCode;
 use serde_json::json;
 
 use crate::lab::{Gateway, Lab, Ran, RawOrigin, Rig, Runtime, Server, eventually, read_all, read_until};

@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use hickory_server::proto::op::ResponseCode;
+use hickory_resolver::proto::op::ResponseCode;
 use serde_json::json;
 
 use crate::lab::{Gateway, Lab, Reply, read_all, read_until};

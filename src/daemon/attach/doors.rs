@@ -167,7 +167,7 @@ impl Doors {
         Client::new(self.gate.clone(), self.identity.clone())
     }
 
-    fn identifier(&self) -> impl Fn(IpAddr) -> Client + Unpin + use<> {
+    fn identifier(&self) -> impl Fn(IpAddr) -> Client + use<> {
         let (gate, identity) = (self.gate.clone(), self.identity.clone());
         move |_| Client::new(gate.clone(), identity.clone())
     }

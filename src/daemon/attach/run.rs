@@ -190,7 +190,7 @@ pub fn end_alone(
     end: &RunEnd,
     detail: Option<&str>,
 ) -> Result<(), FileError> {
-    let log = Log::open(&place.state_dir, None, Box::new(|_| ()))?;
+    let log = Log::open(&place.state_dir)?;
     let journal = Journal { log: &log, actor, profile: &place.profile };
     journal.note_files(files);
     log.write(&journal.end(end, detail));

@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use crate::audit::{Event, Id, Kind, Verdict};
+use crate::os::Sharded;
 use crate::policy::Reason;
 use crate::record::Denial;
 
@@ -14,7 +14,7 @@ const MAX_DENIALS: usize = 100;
 const MAX_REMARKS: usize = 20;
 
 #[derive(Default)]
-pub struct Tallies(Mutex<HashMap<Id, Tally>>);
+pub struct Tallies(Sharded<HashMap<Id, Tally>>);
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Tally {
@@ -27,16 +27,16 @@ pub struct Tally {
 
 impl Tallies {
     pub fn begin(&self, run: Id) {
-        self.0.lock().insert(run, Tally::default());
+        self.0.lock(&run).insert(run, Tally::default());
     }
 
     pub fn take(&self, run: Id) -> Tally {
-        self.0.lock().remove(&run).unwrap_or_default()
+        self.0.lock(&run).remove(&run).unwrap_or_default()
     }
 
     pub fn observe(&self, event: &Event) {
         if let Some(run) = event.actor.and_then(|actor| actor.run)
-            && let Some(tally) = self.0.lock().get_mut(&run)
+            && let Some(tally) = self.0.lock(&run).get_mut(&run)
         {
             tally.observe(event);
         }

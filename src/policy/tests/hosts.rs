@@ -93,3 +93,13 @@ proptest! {
         }
     }
 }
+
+proptest! {
+    #![proptest_config(crate::testing::seeded(2000))]
+
+    /// Capitals keep a host from the short way, and mean nothing.
+    #[test]
+    fn a_plain_host_is_read_as_the_url_parser_would_read_it(text in "(xn--|0x|[a-z0-9.-]){1,10}") {
+        prop_assert_eq!(text.parse::<Host>().ok(), text.to_uppercase().parse::<Host>().ok());
+    }
+}

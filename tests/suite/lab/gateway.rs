@@ -24,7 +24,12 @@ pub struct Gateway<'a> {
 impl<'a> Gateway<'a> {
     /// Listens on free ports, where `flags` do not choose.
     pub fn start(lab: &'a Lab, flags: &str) -> Self {
+        Self::start_with(lab, flags, &[])
+    }
+
+    pub fn start_with(lab: &'a Lab, flags: &str, variables: &[(&str, &str)]) -> Self {
         let mut command = lab.egressd(&format!("serve {flags}"));
+        command.envs(variables.iter().copied());
         for flag in
             ["--listen", "--dns-listen", "--admin-listen"].into_iter().filter(|flag| !flags.contains(flag))
         {

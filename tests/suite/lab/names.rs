@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::net::{IpAddr, SocketAddr, UdpSocket};
 use std::sync::Arc;
 
-use hickory_server::proto::op::{Message, ResponseCode};
-use hickory_server::proto::rr::{RData, Record, RecordType};
+use hickory_resolver::proto::op::{Message, ResponseCode};
+use hickory_resolver::proto::rr::{RData, Record, RecordType};
 use parking_lot::Mutex;
 
 pub struct Names {

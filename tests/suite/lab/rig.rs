@@ -50,20 +50,34 @@ impl Rig {
 
     /// `egressd run`, up to its flags.
     pub fn launcher(&self) -> Command {
+        self.launcher_of("run")
+    }
+
+    /// The same for `mcp`, which has its flags.
+    pub fn launcher_of(&self, word: &str) -> Command {
+        let mut command = self.egressd_beside_engine(word);
+        if self.engine().is_some() {
+            let name = ["docker", "podman", "gvisor"][self.runtime as usize - Runtime::Docker as usize];
+            command.args(["--runtime", name, "--image", self.image]);
+        }
+        command
+    }
+
+    /// One of its commands, as this runtime's user.
+    pub fn egressd_beside_engine(&self, word: &str) -> Command {
         let mut command = match self.engine() {
             Some(engine) => {
                 let [program, words @ ..] = engine.beside(&self.path(""));
-                let name = ["docker", "podman", "gvisor"][self.runtime as usize - Runtime::Docker as usize];
                 let mut command = self.program(&program);
-                command.args(words).args([BINARY, "run", "--runtime", name, "--image", self.image]);
+                command.args(words).args([BINARY, word]);
                 command.env("DOCKER_HOST", engine.url()).env("CONTAINER_HOST", engine.url());
                 command
             }
-            None if self.runtime == Runtime::Bwrap => self.egressd("run"),
+            None if self.runtime == Runtime::Bwrap => self.egressd(word),
             None => {
                 Ran::of(self.program("chown").args(["-hR", &format!("{0}:{0}", Self::SOME_USER), "."])).ok();
                 let mut command = self.program(&self.path("egressd").to_string_lossy());
-                command.arg("run").uid(Self::SOME_USER).gid(Self::SOME_USER);
+                command.arg(word).uid(Self::SOME_USER).gid(Self::SOME_USER);
                 command
             }
         };

@@ -28,6 +28,7 @@ mod review;
 mod run;
 mod runs;
 mod runs_text;
+mod selftest;
 mod serve;
 mod sinks;
 mod summary;
@@ -56,6 +57,7 @@ pub fn main() -> ExitCode {
         Command::Serve(args) => serve::main(args),
         Command::Run(args) => run::main(*args),
         Command::Mcp(args) => mcp::main(*args),
+        Command::Selftest(args) => selftest::main(args),
         Command::Check(args) => check::main(args),
         Command::Explain(args) => explain::main(args),
         Command::Env(args) => env::main(args),
@@ -108,6 +110,8 @@ enum Command {
     /// List, show or stop runs
     #[command(subcommand)]
     Runs(runs::Command),
+    /// Prove on this machine that each runtime's sandbox holds, without using the network
+    Selftest(selftest::Args),
     /// Validate the config and the allowlists, and show what a change widens
     Check(check::Args),
     /// Say what policy decides for a URL, and by which entry, without using the network

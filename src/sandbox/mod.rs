@@ -24,6 +24,7 @@ use std::io;
 use std::num::NonZero;
 use std::path::PathBuf;
 
+pub use engine::BlankImage;
 pub use environment::client_variables;
 pub use folder::Folder;
 pub use plan::{Held, INPUTS, Limits, Plan, Runtime, Share, WORKSPACE};

@@ -82,6 +82,8 @@ impl Endpoint {
 
 async fn serve_podman(podman: &Path, folder: &Path) -> Result<(String, Option<Child>), Error> {
     let socket = folder.join(format!("podman-{}", std::process::id()));
+    // That of a service which has been killed would be taken for this one's.
+    let _ = std::fs::remove_file(&socket);
     let url = format!("unix://{}", socket.display());
     let mut command = Command::new(podman);
     // It leaves a file named `oom` where it runs.

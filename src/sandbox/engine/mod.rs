@@ -1,6 +1,7 @@
 //! The runtimes that go through a container engine: Docker, Podman, and OCI runtimes such as gVisor.
 
 mod attach;
+mod blank;
 mod connection;
 mod container;
 mod image;
@@ -13,6 +14,7 @@ mod transfer;
 use bollard::Docker;
 use bollard::query_parameters::{AttachContainerOptions, CreateContainerOptions};
 
+pub use blank::BlankImage;
 pub use container::Leftover;
 
 use super::init::BY_RELAY;
@@ -36,7 +38,7 @@ pub async fn launch(plan: &Plan, image: &str, folder: &mut Folder) -> Result<Lau
         Some(name) => Some(network::find_gateway(&engine.api, name).await?),
         None => None,
     };
-    let program = Program::find(folder)?;
+    let program = Program::find(folder.own_program()?)?;
     let mut layout = Layout::new(plan, &engine, &program, folder)?;
     layout.seal(&image_volumes, folder);
     let Layout { shares_files, user, mounts, volumes, guards } = layout;

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use crate::sandbox::{Error, Folder, OWN_FILES, Role, Share};
+use crate::sandbox::{Error, OWN_FILES, Role, Share};
 
 pub struct Program {
     pub files: Vec<Share>,
@@ -13,12 +13,13 @@ pub struct Program {
 }
 
 impl Program {
-    pub fn find(folder: &Folder) -> Result<Self, Error> {
+    /// `source` is its file on this machine.
+    pub fn find(source: PathBuf) -> Result<Self, Error> {
         let mapped = fs::read_to_string("/proc/self/maps")?;
         let paths: BTreeSet<_> =
             mapped.lines().filter_map(|line| Some(Path::new(&line[line.find('/')?..]))).collect();
         let mut program = Self { files: Vec::new(), loader: None, libraries: Vec::new() };
-        program.add(folder.own_program()?, "egressd");
+        program.add(source, "egressd");
         for path in paths {
             let name = path.file_name().unwrap_or_default().to_string_lossy();
             if name.starts_with("ld-") {
@@ -32,8 +33,12 @@ impl Program {
     }
 
     pub fn command(&self, link: &str) -> Vec<String> {
-        let words = Role::Init.words().into_iter().chain([link]).map(String::from);
-        self.loader.iter().cloned().chain([format!("{OWN_FILES}/egressd")]).chain(words).collect()
+        self.start().chain(Role::Init.words().into_iter().chain([link]).map(String::from)).collect()
+    }
+
+    /// The words that start it in a container.
+    pub fn start(&self) -> impl Iterator<Item = String> {
+        self.loader.iter().cloned().chain([format!("{OWN_FILES}/egressd")])
     }
 
     /// They replace the image's, for `init` alone. A preloaded library is used whatever its file is called.

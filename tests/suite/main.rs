@@ -13,6 +13,7 @@ mod commands;
 mod console;
 mod corporate;
 mod decisions;
+mod deploy;
 mod engines;
 mod forwarding;
 mod identity;

@@ -71,7 +71,8 @@ impl Engine {
         self.import(name, &format!("{TOOLS}; {script}"), changes);
     }
 
-    fn start(kind: &str) -> Self {
+    /// One that no other test uses, and that ends when it is dropped.
+    pub fn start(kind: &str) -> Self {
         assert!(rustix::process::geteuid().is_root(), "a container engine needs root; tests/run uses sudo");
         let folder = tempfile::tempdir().unwrap().keep();
         let log = File::create(folder.join("log")).unwrap();

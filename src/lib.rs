@@ -30,6 +30,7 @@ mod scan;
 mod selftest;
 mod service;
 mod sink;
+mod store;
 #[cfg(test)]
 mod testing;
 mod tls;

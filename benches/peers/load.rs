@@ -95,6 +95,7 @@ pub struct Route {
     pub tls: tokio_rustls::TlsConnector,
     pub hello: Vec<u8>,
     pub turn: AtomicUsize,
+    pub dials: AtomicUsize,
     /// How many client addresses the connections come from.
     pub agents: AtomicUsize,
     /// How many hosts the requests of one connection go to.
@@ -109,6 +110,7 @@ impl Route {
             tls: self.tls.clone(),
             hello: self.hello.clone(),
             turn: 0.into(),
+            dials: 0.into(),
             agents: 1.into(),
             hosts: 1.into(),
         }
@@ -183,8 +185,8 @@ where
 async fn dial(route: &Route) -> Result<TcpStream> {
     let socket = tokio::net::TcpSocket::new_v4()?;
     if let agents @ 2.. = route.agents.load(Ordering::Relaxed) {
-        let agent = u8::try_from(route.turn.fetch_add(1, Ordering::Relaxed) % agents)?;
-        socket.bind(([127, 0, 1, agent], 0).into())?;
+        let agent = u32::try_from(route.dials.fetch_add(1, Ordering::Relaxed) % agents)?;
+        socket.bind(((0x7f00_0100 + agent).to_be_bytes(), 0).into())?;
     }
     let stream = socket.connect(([127, 0, 0, 1], route.port).into()).await?;
     stream.set_nodelay(true)?;

@@ -7,6 +7,7 @@ mod load;
 mod origin;
 mod others;
 mod proxies;
+mod replicas;
 mod report;
 mod rows;
 mod scanning;

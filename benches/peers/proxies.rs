@@ -235,6 +235,7 @@ impl Proxy {
                     tls: config.into(),
                     hello,
                     turn: 0.into(),
+                    dials: 0.into(),
                     agents: 1.into(),
                     hosts: 1.into(),
                 };

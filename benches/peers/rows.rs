@@ -10,7 +10,7 @@ use crate::proxies::{FIRST_PEER_PORT, Proxy};
 use crate::report::{Report, note};
 use crate::{Result, others, sorted};
 
-pub const NAMES: [&str; 13] = [
+pub const NAMES: [&str; 14] = [
     "http",
     "tunnels",
     "bulk",
@@ -24,6 +24,7 @@ pub const NAMES: [&str; 13] = [
     "growth",
     "credential",
     "tools",
+    "replicas",
 ];
 const IDLE_TUNNELS: usize = 5000;
 const MANY_ENTRIES: usize = 100_000;
@@ -190,6 +191,7 @@ pub async fn run(name: &str, folder: &Path, ports: Ports, report: &mut Report) -
             report.judge_cpu("A credential, CPU over none", &with, &without, 1.1);
         }
         "tools" => crate::tools::run(folder, ports, ours, report).await?,
+        "replicas" => crate::replicas::run(folder, ports, ours, report).await?,
         _ => return Err(format!("the rows are {}", NAMES.join(", ")).into()),
     }
     Ok(())

@@ -71,7 +71,12 @@ impl Api {
             log.write(&Event { token: Some(&login.id), ..*event });
             log.health().map_err(|error| FileError::invalid(&self.state, error))
         };
-        let person = Person { name: &login.name, state: &self.state, record: &record };
+        let person = Person {
+            name: &login.name,
+            state: &self.state,
+            store: self.gate.roster.store.as_ref(),
+            record: &record,
+        };
         let needs = |role: Role| {
             if login.role >= role {
                 return Ok(&person);
@@ -103,9 +108,9 @@ impl Api {
             ("GET", ["agents"]) => self.agents(call),
             ("POST", ["agents", word @ ("block" | "unblock")]) => {
                 let name = call.parameters.get("agent").map_or("", String::as_str);
-                let name = needs(Role::Admin)?.set_blocked(name, *word == "block")?;
+                let name = needs(Role::Admin)?.set_blocked(name, *word == "block");
                 self.gate.roster.refresh();
-                Ok(json!({"agent": name, "blocked": *word == "block"}))
+                Ok(json!({"agent": name?, "blocked": *word == "block"}))
             }
             ("GET", ["runs"]) => self.runs(call),
             ("GET", ["runs", id]) => {
@@ -196,7 +201,7 @@ impl Api {
     }
 
     fn reviews(&self, role: Role) -> Reply {
-        let open = self.gate.roster.desk.open()?;
+        let open = self.gate.roster.desk.open().map_err(Undone::from)?;
         let shown =
             open.iter().map(|(case, preview)| case.shown(if role >= Role::Reviewer { preview } else { "" }));
         Ok(json!({"reviews": shown.collect::<Vec<_>>()}))
@@ -310,6 +315,9 @@ impl From<Undone> for Fault {
             Undone::Absent(what) => absent(what),
             Undone::Invalid(why) => Self(StatusCode::BAD_REQUEST, why.into()),
             Undone::File(error) => error.into(),
+            Undone::Store(_) | Undone::Unspread(_) => {
+                Self(StatusCode::SERVICE_UNAVAILABLE, undone.to_string())
+            }
         }
     }
 }

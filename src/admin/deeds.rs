@@ -3,6 +3,7 @@
 use std::error::Error;
 use std::net::IpAddr;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -11,11 +12,13 @@ use crate::audit::{Act, Actor, Event, Kind, Subject, Verdict};
 use crate::os::FileError;
 use crate::record::Record;
 use crate::review::{Answer, Case, Desk};
+use crate::store::{Lost, Mirror, Store, Unkept};
 use crate::token::{self, Key, Login, StopFile};
 
 pub struct Person<'a> {
     pub name: &'a str,
     pub state: &'a Path,
+    pub store: Option<&'a Arc<Store>>,
     pub record: &'a dyn Fn(&Event) -> Result<(), FileError>,
 }
 
@@ -27,6 +30,21 @@ pub enum Undone {
     Invalid(&'static str),
     #[error(transparent)]
     File(#[from] FileError),
+    #[error(transparent)]
+    Store(Lost),
+    #[error(
+        "that holds on this replica, but the others hear of it only once its gateway reaches the store: {0}"
+    )]
+    Unspread(Lost),
+}
+
+impl From<Unkept> for Undone {
+    fn from(unkept: Unkept) -> Self {
+        match unkept {
+            Unkept::File(error) => Self::File(error),
+            Unkept::Store(lost) => Self::Store(lost),
+        }
+    }
 }
 
 impl Person<'_> {
@@ -60,7 +78,7 @@ impl Person<'_> {
                 ..Event::new(Kind::Review)
             })
         };
-        match Desk::new(self.state).answer(id, &answer, record)? {
+        match Desk::new(self.state, self.store.cloned()).answer(id, &answer, record)? {
             true => Ok(answer),
             false => {
                 Err(Undone::Absent(format!("no request is waiting as {id:?}; see `egressd review list`")))
@@ -71,6 +89,8 @@ impl Person<'_> {
     /// Returns the name as the log spells it.
     pub fn set_blocked(&self, name: &str, is_blocked: bool) -> Result<String, Undone> {
         let (name, file) = (agent_name(name).map_err(Undone::Invalid)?, StopFile::blocks(self.state));
+        // A block must work without the store too.
+        let _ = self.exchange_stops();
         if is_blocked {
             file.add(&name, self.name)?;
         } else if file.edit(|list| list.remove(&name))?.is_none() {
@@ -84,7 +104,15 @@ impl Person<'_> {
             if is_blocked { "agent_block" } else { "agent_unblock" },
             Event { actor: Some(&actor), ..Event::new(Kind::Admin) },
         )?;
-        Ok(name)
+        self.exchange_stops().map(|()| name)
+    }
+
+    /// Tells the other replicas of this one's blocks and revocations, and takes in theirs.
+    pub fn exchange_stops(&self) -> Result<(), Undone> {
+        match self.store.map(|store| Mirror::new(store.clone(), self.state).catch_up()) {
+            Some(Err(Unkept::Store(lost))) => Err(Undone::Unspread(lost)),
+            exchanged => Ok(exchanged.unwrap_or(Ok(()))?),
+        }
     }
 
     /// Returns the token only once it is on record.

@@ -22,6 +22,10 @@ const SINK_METRICS: [(&str, &str, &str); 5] = [
     ("lag_seconds", "gauge", "The age of the oldest event that is on its way."),
 ];
 
+/// Only a replica has it.
+const STORE_UP: &str =
+    "# HELP egressd_store_up Whether the store answers.\n# TYPE egressd_store_up gauge\negressd_store_up";
+
 pub struct Metrics {
     registry: Registry,
     events: IntCounterVec,
@@ -103,9 +107,11 @@ impl Metrics {
         }
     }
 
-    pub(super) fn render(&self, audit_writable: bool, sinks: &Statuses) -> String {
+    pub(super) fn render(&self, audit_writable: bool, store_up: Option<bool>, sinks: &Statuses) -> String {
         self.audit_writable.set(audit_writable.into());
-        TextEncoder::new().encode_to_string(&self.registry.gather()).unwrap_or_default() + &of_sinks(sinks)
+        let mut text = TextEncoder::new().encode_to_string(&self.registry.gather()).unwrap_or_default();
+        text.extend(store_up.map(|is_up| format!("{STORE_UP} {}\n", u8::from(is_up))));
+        text + &of_sinks(sinks)
     }
 }
 

@@ -116,11 +116,16 @@ impl Admin {
             ("/readyz", _) if self.draining.is_cancelled() => unready(&"stopping"),
             ("/readyz", Err(error)) => unready(&error),
             ("/readyz", _) if !self.gate.roster.is_readable() => {
-                unready(&"the blocks or the revocations cannot be read")
+                unready(&"the blocks or the revocations cannot be read, from their files or from the store")
             }
             ("/readyz" | "/healthz", _) => (StatusCode::OK, TEXT, "ok\n".into()),
             ("/metrics", health) => {
-                (StatusCode::OK, prometheus::TEXT_FORMAT, self.metrics.render(health.is_ok(), &self.sinks))
+                let store_up = self.gate.roster.store.as_ref().map(|store| store.is_up());
+                (
+                    StatusCode::OK,
+                    prometheus::TEXT_FORMAT,
+                    self.metrics.render(health.is_ok(), store_up, &self.sinks),
+                )
             }
             _ => return None,
         })

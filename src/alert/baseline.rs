@@ -27,7 +27,7 @@ impl Baseline {
 
     /// Whether a new minute has begun.
     pub fn add(&mut self, amounts: [u64; 2], settings: &Settings, now: Timestamp) -> bool {
-        let minute = now.as_second().div_euclid(60);
+        let minute = minute_of(now);
         let is_new = minute != self.minute;
         if is_new {
             let (fading, limits) = (
@@ -50,6 +50,12 @@ impl Baseline {
         is_new
     }
 
+    pub fn raise_to(&mut self, totals: [u64; 2], time: Timestamp) {
+        if minute_of(time) == self.minute {
+            self.current = [0, 1].map(|index| self.current[index].max(totals[index]));
+        }
+    }
+
     /// Which of the two is far above the usual, with this minute's total and that.
     pub fn spike(&self, settings: &Settings) -> Option<(&'static str, u64, f64)> {
         let limits = self.limits(settings);
@@ -64,4 +70,8 @@ impl Baseline {
         let least = [settings.spike_requests, settings.spike_bytes];
         [0, 1].map(|index| (self.peaks[index] * settings.spike_factor).max(least[index] as f64))
     }
+}
+
+pub fn minute_of(time: Timestamp) -> i64 {
+    time.as_second().div_euclid(60)
 }

@@ -2,12 +2,14 @@
 
 use std::hash::{BuildHasher, RandomState};
 use std::path::Path;
+use std::sync::OnceLock;
 
 use arc_swap::ArcSwap;
 use jiff::Timestamp;
 use lru::LruCache;
 
 use super::memory::Memory;
+use super::shared::Queue;
 use super::watch::{Raised, Sighting, Watch};
 use super::{Alert, Settings};
 use crate::audit::{Event, Finding, Kind, Verdict};
@@ -19,6 +21,8 @@ pub(super) const AGENTS_PER_SHARD: usize = 2048;
 pub struct Detector {
     pub settings: ArcSwap<Settings>,
     pub memory: Memory,
+    /// Only a replica has one.
+    pub queue: OnceLock<Queue>,
     pub(super) shards: Sharded<LruCache<String, Watched>>,
     hasher: RandomState,
 }
@@ -36,6 +40,7 @@ impl Detector {
         Self {
             settings: ArcSwap::from_pointee(settings),
             memory: Memory::new(state),
+            queue: OnceLock::new(),
             shards,
             hasher: RandomState::new(),
         }
@@ -109,7 +114,7 @@ impl Detector {
         }
     }
 
-    fn with_watch(
+    pub fn with_watch(
         &self,
         event: &Event,
         now: Timestamp,
@@ -119,7 +124,8 @@ impl Detector {
             return Vec::new();
         };
         let agent = event.payer.unwrap_or(&actor.agent);
-        let mut sighting = Sighting { event, settings: &settings, now, raised: Vec::new() };
+        let tallies = self.queue.get().map(|_| Vec::new());
+        let mut sighting = Sighting { event, settings: &settings, now, raised: Vec::new(), tallies };
         let mut shard = self.shards.lock(agent);
         let watched = shard.get_or_insert_mut_ref(agent, || {
             let may_return = !actor.is_named_after_its_run();
@@ -134,6 +140,10 @@ impl Detector {
                 shard.pop_lru().map(|(agent, watched)| (agent, watched.stored()))
         {
             self.memory.store(&agent, &stored);
+        }
+        drop(shard);
+        if let Some((queue, tallies)) = self.queue.get().zip(sighting.tallies) {
+            tallies.into_iter().for_each(|tally| queue.count(event, tally));
         }
         sighting.raised
     }

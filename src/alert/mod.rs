@@ -4,6 +4,7 @@ mod baseline;
 mod detector;
 mod memory;
 mod settings;
+mod shared;
 #[cfg(test)]
 mod tests;
 mod watch;
@@ -17,8 +18,10 @@ use jiff::Timestamp;
 pub use settings::{Alert, Burst, Hours, Response, Settings};
 
 use crate::audit::{Act, Actor, Alarm, Event, Finding, Id, Kind, Log};
+use crate::store::Store;
 use crate::token::StopFile;
 use detector::Detector;
+use shared::Queue;
 use watch::Raised;
 
 const SAVE_EVERY: Duration = Duration::from_secs(10);
@@ -42,6 +45,11 @@ impl Alerts {
     /// The log that it watches.
     pub fn write_to(&self, log: &Arc<Log>) {
         self.log.get_or_init(|| Arc::downgrade(log));
+    }
+
+    /// From now on, what other replicas see counts too, and an alert that one has raised is not raised again.
+    pub fn share(self: &Arc<Self>, store: Arc<Store>) -> std::io::Result<()> {
+        Queue::start(Arc::downgrade(self), store).map(|queue| _ = self.detector.queue.set(queue))
     }
 
     pub fn configure(&self, settings: Settings) {
@@ -83,14 +91,21 @@ impl Alerts {
     }
 
     pub fn close(&self) {
+        self.detector.queue.get().into_iter().for_each(Queue::flush);
         self.detector.save(true);
     }
 
     fn raise_all(&self, cause: &Event, all: Vec<Raised>) {
-        all.into_iter().for_each(|raised| self.raise(cause, raised));
+        for raised in all {
+            let at_once = match self.detector.queue.get() {
+                Some(queue) if !raised.blocks => queue.claim(cause, raised),
+                _ => Some(raised),
+            };
+            at_once.into_iter().for_each(|raised| self.raise(cause, raised));
+        }
     }
 
-    fn raise(&self, cause: &Event, Raised { alert, detail, evidence, suppressed, blocks }: Raised) {
+    fn raise(&self, cause: &Event, Raised { alert, detail, evidence, suppressed, blocks, .. }: Raised) {
         let (Some(log), Some(actor)) = (self.log.get().and_then(Weak::upgrade), cause.actor) else { return };
         let by = format!("alert {}", alert.name());
         // A blocked child's parent could make another.

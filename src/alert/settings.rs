@@ -88,6 +88,13 @@ impl Alert {
     }
 }
 
+impl Settings {
+    /// Of the two alerts that count clues.
+    pub(super) fn burst(&self, alert: Alert) -> Burst {
+        if alert == Alert::DnsTunnel { self.dns_tunnel } else { self.repeated_blocks }
+    }
+}
+
 impl Default for Settings {
     fn default() -> Self {
         let in_a_minute = |count| Burst { count, within: Duration::from_mins(1) };

@@ -19,6 +19,8 @@ const MAX_ALERTS: usize = 20;
 const LEAST_LABEL: usize = 16;
 /// For an alert that blocks: until the block takes hold. An agent that is let back in can be blocked again at once.
 const BLOCKING_COOLDOWN: Duration = Duration::from_secs(1);
+/// Other replicas hear of traffic in this many parts of the least that can be a spike.
+const SPIKE_PARTS: u64 = 20;
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Watch {
@@ -28,6 +30,9 @@ pub struct Watch {
     denials: VecDeque<Clue>,
     #[serde(skip)]
     long_names: VecDeque<Clue>,
+    /// The requests and bytes of this minute that other replicas have not heard of.
+    #[serde(skip)]
+    unshared: [u64; 2],
     /// A hash of the profile and host that were last looked up among the known ones.
     #[serde(skip)]
     pub last_host: u64,
@@ -46,10 +51,19 @@ struct Recent {
 
 pub struct Raised {
     pub alert: Alert,
+    pub about: String,
     pub detail: String,
     pub evidence: Vec<Clue>,
     pub suppressed: u64,
     pub blocks: bool,
+}
+
+/// What counts towards an alert on every replica.
+pub enum Tally {
+    /// With what the alert would be about.
+    Clue(Alert, String, Clue),
+    /// Requests and bytes.
+    Traffic([u64; 2], Timestamp),
 }
 
 /// One event, with what came of it.
@@ -58,6 +72,8 @@ pub struct Sighting<'a> {
     pub settings: &'a Settings,
     pub now: Timestamp,
     pub raised: Vec<Raised>,
+    /// None without a store.
+    pub tallies: Option<Vec<Tally>>,
 }
 
 impl Sighting<'_> {
@@ -68,6 +84,19 @@ impl Sighting<'_> {
             Response::Alert => Some(self.settings.cooldown),
             Response::Block => Some(BLOCKING_COOLDOWN),
         }
+    }
+
+    fn share(&mut self, alert: Alert, tally: impl FnOnce() -> Tally) {
+        if let (Some(_), Some(tallies)) = (self.cooldown(alert), &mut self.tallies) {
+            tallies.push(tally());
+        }
+    }
+
+    /// It counts towards `alert`.
+    fn clue(&mut self, alert: Alert, about: &str) -> Clue {
+        let clue = Clue::of(self.event, self.now);
+        self.share(alert, || Tally::Clue(alert, about.into(), clue.clone()));
+        clue
     }
 }
 
@@ -149,6 +178,7 @@ impl Watch {
         };
         sighting.raised.push(Raised {
             alert,
+            about: about.into(),
             detail: detail(),
             evidence,
             suppressed,
@@ -156,16 +186,24 @@ impl Watch {
         });
     }
 
+    /// There are as many `clues` as it takes.
+    pub fn raise_burst(&mut self, sighting: &mut Sighting, alert: Alert, about: &str, clues: &[Clue]) {
+        let Burst { count, within } = sighting.settings.burst(alert);
+        let total: u64 = clues.iter().map(|clue| clue.count.unwrap_or(1)).sum();
+        self.raise(sighting, alert, about, clues, || match alert {
+            Alert::DnsTunnel => format!("{count} long names under {about} were asked for within {within:?}"),
+            _ => format!("{total} attempts were refused within {within:?}"),
+        });
+    }
+
     fn count_denial(&mut self, sighting: &mut Sighting) {
         let Burst { count, within } = sighting.settings.repeated_blocks;
         self.denials.retain(|clue| is_within(clue.time, within, sighting.now));
-        self.denials.push_back(Clue::of(sighting.event, sighting.now));
+        self.denials.push_back(sighting.clue(Alert::RepeatedBlocks, ""));
         let total: u64 = self.denials.iter().map(|clue| clue.count.unwrap_or(1)).sum();
         if total >= count {
             let clues = Vec::from(std::mem::take(&mut self.denials));
-            self.raise(sighting, Alert::RepeatedBlocks, "", &clues, || {
-                format!("{total} attempts were refused within {within:?}")
-            });
+            self.raise_burst(sighting, Alert::RepeatedBlocks, "", &clues);
         }
     }
 
@@ -179,7 +217,7 @@ impl Watch {
         self.long_names
             .retain(|clue| is_within(clue.time, within, sighting.now) && clue.host.as_ref() != Some(host));
         self.long_names.drain(..self.long_names.len().saturating_sub(MAX_NAMES - 1));
-        self.long_names.push_back(Clue::of(sighting.event, sighting.now));
+        self.long_names.push_back(sighting.clue(Alert::DnsTunnel, domain));
         let is_beneath = |clue: &&Clue| {
             clue.host
                 .as_ref()
@@ -190,17 +228,34 @@ impl Watch {
         if self.long_names.iter().filter(is_beneath).count() as u64 >= count {
             let clues: Vec<_> = self.long_names.iter().filter(is_beneath).cloned().collect();
             self.long_names.retain(|clue| !is_beneath(&clue));
-            self.raise(sighting, Alert::DnsTunnel, domain, &clues, || {
-                format!("{count} long names under {domain} were asked for within {within:?}")
-            });
+            self.raise_burst(sighting, Alert::DnsTunnel, domain, &clues);
         }
     }
 
     /// `amounts` are requests and bytes.
     pub fn weigh(&mut self, amounts: [u64; 2], sighting: &mut Sighting) {
-        let settings = sighting.settings;
-        self.has_news |= self.baseline.add(amounts, settings, sighting.now);
-        if let Some((what, total, usual)) = self.baseline.spike(settings) {
+        let (settings, now) = (sighting.settings, sighting.now);
+        if self.baseline.add(amounts, settings, now) {
+            (self.has_news, self.unshared) = (true, [0; 2]);
+        }
+        let unshared @ [requests, bytes] =
+            [0, 1].map(|index| self.unshared[index].saturating_add(amounts[index]));
+        self.unshared = unshared;
+        if requests > settings.spike_requests / SPIKE_PARTS || bytes > settings.spike_bytes / SPIKE_PARTS {
+            self.unshared = [0; 2];
+            sighting.share(Alert::Spike, || Tally::Traffic(unshared, now));
+        }
+        self.look_for_spike(sighting);
+    }
+
+    /// `totals` are those of all replicas, in the minute of `time`.
+    pub fn weigh_all(&mut self, totals: [u64; 2], time: Timestamp, sighting: &mut Sighting) {
+        self.baseline.raise_to(totals, time);
+        self.look_for_spike(sighting);
+    }
+
+    fn look_for_spike(&mut self, sighting: &mut Sighting) {
+        if let Some((what, total, usual)) = self.baseline.spike(sighting.settings) {
             self.raise(sighting, Alert::Spike, what, &[], || {
                 format!("{total} {what} in a minute, where its busiest have had {usual:.0}")
             });

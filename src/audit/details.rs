@@ -1,5 +1,6 @@
 //! The fields that only one kind of event has.
 
+use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -8,7 +9,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{Event, Id};
-use crate::policy::{Host, Reason, Scope};
+use crate::policy::{Host, Scope};
 
 /// What a `done` event adds.
 #[derive(Default, Serialize)]
@@ -100,7 +101,7 @@ pub struct Alarm<'a> {
 }
 
 /// An event that led to an alert.
-#[derive(Clone, Serialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Clue {
     pub time: Timestamp,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -108,7 +109,7 @@ pub struct Clue {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub host: Option<Host>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    reason: Option<Reason>,
+    reason: Option<Cow<'static, str>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub count: Option<u64>,
 }
@@ -119,7 +120,7 @@ impl Clue {
             time,
             id: event.id,
             host: event.subject.host.cloned(),
-            reason: event.reason,
+            reason: event.reason.map(|reason| reason.code().into()),
             count: event.count,
         }
     }

@@ -12,6 +12,7 @@ use crate::admin::agent_name;
 use crate::audit::Reader;
 use crate::config::parse_duration;
 use crate::report::{Agent, Agents};
+use crate::store::Mirror;
 use crate::token::{self, StopFile};
 
 #[derive(clap::Subcommand)]
@@ -58,7 +59,11 @@ fn list(args: List) -> Outcome {
     let agents = match args.gateway.remote()? {
         Some(remote) => remote.list("agents", &[("since", Some(since.to_string()))])?,
         None => {
-            let state = super::state_dir(args.gateway.place)?;
+            let state = super::state_dir(args.gateway.place.clone())?;
+            if let Some(store) = operator::store(args.gateway.place)? {
+                let heard = Mirror::new(store, operator::existing(&state)?).catch_up();
+                heard.unwrap_or_else(|error| say(format_args!("egressd: {error}; blocks may be missing")));
+            }
             let (mut agents, mut reader) = (Agents::default(), Reader::new(&state, Some(since)));
             reader.refresh().or_else(|error| if error.is_not_found() { Ok(()) } else { Err(error) })?;
             reader.flatten().filter(|record| record.time >= since).for_each(|record| agents.add(record));
@@ -94,9 +99,10 @@ fn set_blocked(Target { name, gateway }: Target, is_blocked: bool) -> Outcome {
             remote.post(&format!("agents/{word}"), &[("agent", Some(name))])?["agent"].take(),
         )?,
         None => {
-            let state = super::state_dir(gateway.place)?;
-            let name =
-                operator::as_user(operator::existing(&state)?, |user| user.set_blocked(&name, is_blocked))?;
+            let (state, store) = (super::state_dir(gateway.place.clone())?, operator::store(gateway.place)?);
+            let name = operator::as_user(operator::existing(&state)?, store, |user| {
+                user.set_blocked(&name, is_blocked)
+            })?;
             operator::await_gateways();
             name
         }

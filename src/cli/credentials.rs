@@ -39,16 +39,18 @@ pub fn main(Command::List(args): Command) -> Outcome {
         let parent = settings.upstream.parent.as_ref();
         let proxy = parent.filter(|parent| parent.credential.as_ref() == Some(credential));
         let proxy = proxy.map(|parent| parent.address.to_string());
+        let store = settings.store.as_ref().filter(|store| store.credential.as_ref() == Some(credential));
+        let store = store.map(|store| &store.url);
         if args.json {
             let entries: Vec<_> = entries.iter().map(|(profile, entry)| entry_row(profile, entry)).collect();
-            let row =
-                json!({"name": name, "source": kind, "scope": scope, "entries": entries, "proxy": proxy});
+            let row = json!({"name": name, "source": kind, "scope": scope, "entries": entries, "proxy": proxy, "store": store});
             print_json(&without_blanks(row))?;
             continue;
         }
         print(inert(&format!("{name}: {kind}{}", plain(&scope))))?;
         let mut uses: Vec<_> = entries.iter().map(|(profile, entry)| entry_line(profile, entry)).collect();
         uses.extend(proxy.map(|address| format!("the upstream proxy {address}")));
+        uses.extend(store.map(|url| format!("the store {url}")));
         uses.extend(uses.is_empty().then(|| "no entry uses it".into()));
         uses.iter().try_for_each(|line| print(format_args!("  {}", inert(line))))?;
     }

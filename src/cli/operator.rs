@@ -2,12 +2,14 @@
 
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
+use std::sync::Arc;
 
 use crate::admin::Person;
 use crate::audit::{Event, Log};
 use crate::config::{PlaceFlags, Problems};
-use crate::daemon::Addresses;
+use crate::daemon::{self, Addresses};
 use crate::os::{self, At, FileError};
+use crate::store::Store;
 use crate::token;
 
 /// Without `--config`, that of the `serve` which owns the state folder, so that both have the same key.
@@ -18,6 +20,19 @@ pub fn with_running_config(mut place: PlaceFlags) -> Result<PlaceFlags, Problems
         place.state_dir = Some(state);
     }
     Ok(place)
+}
+
+/// None unless the gateway is a replica. Given its state folder, an agent can be stopped even if the config is broken.
+pub fn store(place: PlaceFlags) -> Result<Option<Arc<Store>>, FileError> {
+    match with_running_config(place).and_then(super::settings) {
+        Ok(settings) => daemon::store_of(&settings),
+        Err(_) => {
+            super::output::say(
+                "egressd: the config has errors, so a [store] in it is not used; see `egressd check`",
+            );
+            Ok(None)
+        }
+    }
 }
 
 /// In a mistyped folder, a block or a revocation would seem to work and stop nobody.
@@ -41,8 +56,13 @@ pub fn await_gateways() {
 }
 
 /// Whoever typed the command.
-pub fn as_user<T>(state: &Path, act: impl FnOnce(&Person) -> T) -> T {
-    act(&Person { name: &os::user_name(), state, record: &|event| record(state, event) })
+pub fn as_user<T>(state: &Path, store: Option<Arc<Store>>, act: impl FnOnce(&Person) -> T) -> T {
+    act(&Person {
+        name: &os::user_name(),
+        state,
+        store: store.as_ref(),
+        record: &|event| record(state, event),
+    })
 }
 
 /// In a stream of its own, so that it needs no running gateway.

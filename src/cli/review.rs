@@ -86,7 +86,10 @@ fn list(Listing { json, gateway }: Listing, only: Option<&str>) -> Outcome {
         Some(remote) => {
             remote.list("reviews", &[])?.into_iter().map(|Shown { case, preview }| (case, preview)).collect()
         }
-        None => Desk::new(operator::own(&super::state_dir(gateway.place)?)?).open()?,
+        None => {
+            let (state, store) = (super::state_dir(gateway.place.clone())?, operator::store(gateway.place)?);
+            Desk::new(operator::own(&state)?, store).open()?
+        }
     };
     let (mut waiting, answered): (Vec<_>, Vec<_>) =
         open.into_iter().partition(|(case, _)| case.answer.is_none());
@@ -144,9 +147,10 @@ fn answer(Reply { id, lasts, gateway }: Reply, approved: bool) -> Outcome {
                 remote.post(&route, &[("for", lasts.map(|lasts| format!("{}ms", lasts.as_millis())))])?,
             )?
         }
-        None => operator::as_user(operator::existing(&super::state_dir(gateway.place)?)?, |user| {
-            user.answer(&id, approved, lasts)
-        })?,
+        None => {
+            let (state, store) = (super::state_dir(gateway.place.clone())?, operator::store(gateway.place)?);
+            operator::as_user(operator::existing(&state)?, store, |user| user.answer(&id, approved, lasts))?
+        }
     };
     let until = until.map(|until| format!(", and its like until {}", until.strftime("%Y-%m-%d %H:%M:%SZ")));
     say(format_args!("{} {id}{}", if approved { "approved" } else { "denied" }, until.unwrap_or_default()));

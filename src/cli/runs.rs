@@ -131,7 +131,7 @@ fn stop(args: One) -> Outcome {
             kill_process(launcher, Signal::TERM)
                 .map_err(|error| format!("cannot signal its launcher: {error}"))?;
             let noted = operator::own(&state)
-                .and_then(|state| operator::as_user(state, |user| user.note_stop(&stored.record)));
+                .and_then(|state| operator::as_user(state, None, |user| user.note_stop(&stored.record)));
             noted.unwrap_or_else(|error| {
                 say(format_args!("egressd: the log will not say who stopped it: {error}"))
             });

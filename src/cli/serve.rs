@@ -80,7 +80,7 @@ fn issue_login(Server { gateway, state, .. }: &Server) -> Result<String, Box<dyn
         gate.log().write(event);
         Ok(())
     };
-    Person { name: &name, state, record: &record }
+    Person { name: &name, state, store: None, record: &record }
         .issue(&gate.roster.key, &Login::new(name.clone(), Role::Admin, Duration::from_hours(12)))
 }
 

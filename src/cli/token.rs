@@ -130,7 +130,7 @@ fn issue(args: Issue) -> Done {
 
 fn issue_login(settings: &Settings, login: &Login, as_json: bool) -> Done {
     let (state, roster) = (operator::own(&settings.state_dir)?, roster(settings)?);
-    let token = operator::as_user(state, |user| user.issue(&roster.key, login))?;
+    let token = operator::as_user(state, None, |user| user.issue(&roster.key, login))?;
     let running = Addresses::of_running(state).filter(|_| io::stderr().is_terminal());
     if let Some(admin) = running.and_then(|running| running.admin.first().copied()) {
         say(format_args!("Log in at {}", login_link(admin, &token)));
@@ -161,9 +161,9 @@ fn revoke(args: Revoke) -> Done {
     }
     let (text, person) = (given(args.token)?, os::user_name());
     let (state, id, grant) = match parse_id(&text) {
-        Some(id) => (super::state_dir(args.place)?, id, None),
+        Some(id) => (super::state_dir(args.place.clone())?, id, None),
         None => {
-            let settings = super::settings(operator::with_running_config(args.place)?)?;
+            let settings = super::settings(operator::with_running_config(args.place.clone())?)?;
             let roster = roster(&settings)?;
             match roster.key.verify::<Login>(text.as_bytes())? {
                 Some(login) => (settings.state_dir, login.id, None),
@@ -183,6 +183,7 @@ fn revoke(args: Revoke) -> Done {
         None => Event { token: Some(&id), act: Some(&act), ..Event::new(Kind::Admin) },
     };
     operator::record(&state, &event)?;
+    operator::as_user(&state, operator::store(args.place)?, |user| user.exchange_stops())?;
     operator::await_gateways();
     Ok(())
 }
@@ -200,7 +201,7 @@ fn hand_out(settings: &Settings, roster: &Roster, grant: &Grant, as_json: bool) 
 }
 
 fn roster(settings: &Settings) -> Done<Roster> {
-    Ok(Roster::open(settings.identity_key.as_deref(), &settings.state_dir)?)
+    Ok(Roster::open(settings.identity_key.as_deref(), &settings.state_dir, None)?)
 }
 
 /// Other users of the machine can see an argument, but not standard input.

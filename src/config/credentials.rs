@@ -48,3 +48,14 @@ fn read_one(name: &str, table: &Table) -> Option<Credential> {
         placeholder,
     })
 }
+
+/// For a `server` that is needed before any secret can be minted. None if the credential has errors of its own.
+pub fn login(credentials: &Credentials, name: &str, server: &str) -> Result<Option<Credential>, String> {
+    match credentials.get(name) {
+        None => Err(format!("there is no [credentials.{name}]")),
+        Some(Some(credential)) if !matches!(credential.source, Source::Stored(_)) => {
+            Err(format!("a {server}'s login comes from `env` or `file`, and {name} has another source"))
+        }
+        Some(credential) => Ok(credential.clone()),
+    }
+}

@@ -16,6 +16,7 @@ mod servers;
 mod settings;
 mod sinks;
 mod stamps;
+mod store;
 mod table;
 #[cfg(test)]
 mod tests;

@@ -11,7 +11,7 @@ use super::profiles::{DEFAULT, Plans};
 use super::table::{self, Table};
 use super::{Flags, Loader, values};
 use crate::os::At;
-use crate::{audit, sink, tls, upstream};
+use crate::{audit, sink, store, tls, upstream};
 
 const MIN_LOG_SIZE: u64 = 16 << 10;
 
@@ -32,6 +32,7 @@ pub struct Settings {
     pub identity_key: Option<PathBuf>,
     /// Whose client certificates the TLS listener takes.
     pub client_cas: Vec<PathBuf>,
+    pub store: Option<store::Settings>,
     pub sinks: Vec<sink::Settings>,
     /// The names by which the console may be reached, beside addresses and `localhost`.
     pub admin_hosts: Vec<String>,
@@ -52,6 +53,7 @@ pub(super) fn read(loader: &Loader, flags: &Flags) -> (Settings, Plans) {
         tls: None,
         identity_key: None,
         client_cas: Vec::new(),
+        store: None,
         sinks: Vec::new(),
         admin_hosts: Vec::new(),
     };
@@ -118,6 +120,7 @@ impl Settings {
         set(&mut self.upstream.resolvers, file.list("resolver", values::parse_resolver));
         set(&mut self.upstream.ca_files, file.list("upstream_ca", file.remembered_path("upstream_ca")));
         self.upstream.parent = super::upstream::read_parent(file, credentials);
+        self.store = super::store::read(file, credentials);
         self.sinks = super::sinks::read(file, credentials);
         set(
             &mut self.admin_hosts,

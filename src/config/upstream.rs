@@ -1,22 +1,15 @@
 //! `[upstream]`
 
-use super::credentials::Credentials;
+use super::credentials::{self, Credentials};
 use super::table::Table;
 use super::values::parse_host;
-use crate::credential::Source;
 use crate::policy::{Authority, Destination, HostPattern, Scheme, parse_range, split_url};
 use crate::upstream::{Exception, Parent};
 
 pub fn read_parent(file: &Table, credentials: &Credentials) -> Option<Parent> {
     let section = file.table("upstream")?;
-    let find = |name: &str| match credentials.get(name) {
-        None => Err(format!("there is no [credentials.{name}]")),
-        Some(Some(credential)) if !matches!(credential.source, Source::Stored(_)) => {
-            Err(format!("a proxy's login comes from `env` or `file`, and {name} has another source"))
-        }
-        Some(credential) => Ok(credential.clone()),
-    };
-    let credential = section.get("credential", find).flatten();
+    let credential =
+        section.get("credential", |name| credentials::login(credentials, name, "proxy")).flatten();
     let exceptions = section.list("no_proxy", parse_exceptions).unwrap_or_default().concat();
     let resolves = section.get("resolve", |text| match &*text.to_lowercase() {
         "local" => Ok(false),

@@ -2,6 +2,7 @@
 
 pub mod attach;
 mod reload;
+mod replica;
 mod serve;
 
 use std::collections::BTreeMap;
@@ -28,10 +29,12 @@ use crate::os::FileError;
 use crate::preset::Setup;
 use crate::proxy::{Door, Proxy};
 use crate::sink::{Sinks, Target};
+use crate::store::{Store, Unkept};
 use crate::tls::{self, Authority, Leaves, Trust};
 use crate::upstream::Upstream;
 use crate::{dns, os, service};
 use attach::{Footing, Servers, Tallies};
+use replica::Replica;
 
 const LAST_DELIVERY: Duration = Duration::from_secs(3);
 
@@ -41,6 +44,8 @@ pub enum StartError {
     Config(#[from] Problems),
     #[error(transparent)]
     File(#[from] FileError),
+    #[error(transparent)]
+    Unkept(#[from] Unkept),
     #[error("cannot listen on {address}: {cause}; choose another address with {flag}")]
     Listen { address: SocketAddr, flag: &'static str, cause: io::Error },
     #[error("another `egressd serve` is using {0}; stop it, or pass another --state-dir")]
@@ -60,6 +65,7 @@ pub struct Loaded {
 pub struct Gateway {
     pub parts: Arc<Parts>,
     sinks: Sinks,
+    replica: Option<Replica>,
     runtime: Runtime,
 }
 
@@ -159,7 +165,9 @@ impl Gateway {
             observers.0.observe(event);
             observers.1.observe(event);
         });
-        let roster = Arc::new(Roster::open(settings.identity_key.as_deref(), &settings.state_dir)?);
+        let store = settings.store.clone().map(|store| Store::new(store, trust.clone()));
+        let roster =
+            Arc::new(Roster::open(settings.identity_key.as_deref(), &settings.state_dir, store.clone())?);
         let threads = if is_for_one_run { 1 } else { runtime.metrics().num_workers() };
         let log = Arc::new(Log::for_threads(threads, &settings.state_dir, settings.audit, observer)?);
         alerts.write_to(&log);
@@ -171,6 +179,7 @@ impl Gateway {
         let (gate, sources, upkeep) = loaded.into_gate(upstream.clone(), |policy| {
             Gate::new(policy, log, roster.clone(), alerts.clone(), own_listeners)
         })?;
+        let replica = store.map(|store| Replica::start(store, &settings.state_dir, &gate)).transpose()?;
 
         let draining = CancellationToken::new();
         runtime.spawn(upkeep);
@@ -184,7 +193,7 @@ impl Gateway {
                 (Proxy::new(upstream, leaves, tools, draining.clone()).into(), runtime.handle().clone());
             Parts { gate, bundle, settings, footing, proxy, tallies, draining, runtime }
         });
-        Ok(Self { parts, sinks, runtime })
+        Ok(Self { parts, sinks, replica, runtime })
     }
 
     fn serve_proxy(&self, listener: TcpListener, door: Door) -> io::Result<()> {
@@ -217,6 +226,7 @@ impl Gateway {
         self.parts.footing.wait_for_servers();
         self.runtime.shutdown_timeout(Duration::from_secs(5));
         let sealed = self.parts.gate.close();
+        self.replica.into_iter().for_each(Replica::leave);
         self.sinks.stop(LAST_DELIVERY);
         sealed
     }
@@ -245,6 +255,12 @@ impl StopSignals {
 /// For a command that sends to an endpoint of the operator's.
 pub fn way_out(settings: &Settings) -> Result<service::Settings, FileError> {
     Ok(Arc::new(Upstream::new(&settings.upstream, &Trust::load(&settings.upstream.ca_files)?)))
+}
+
+/// For a command that acts on what replicas share.
+pub fn store_of(settings: &Settings) -> Result<Option<Arc<Store>>, FileError> {
+    let open = |store| Ok(Store::new(store, Trust::load(&settings.upstream.ca_files)?));
+    settings.store.clone().map(open).transpose()
 }
 
 /// Writes the roots for clients on this machine, and says where.

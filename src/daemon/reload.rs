@@ -70,7 +70,7 @@ fn apply(
     warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
     if (Settings { profile: running.profile.clone(), ..settings }) != *running {
         tracing::warn!(
-            "listeners, the resolver, the state folder, [upstream], [tls], [identity], [audit] and [[sinks]] change only on a restart"
+            "listeners, the resolver, the state folder, [upstream], [tls], [identity], [audit], [store] and [[sinks]] change only on a restart"
         );
     }
     gate.replace_alerts(alerts);

@@ -133,7 +133,10 @@ fn code(refusal: &Refusal) -> ResponseCode {
         Reason::AuthRequired | Reason::AgentBlocked => ResponseCode::Refused,
         Reason::UpstreamFailed(Failure::NoSuchName) => ResponseCode::NXDomain,
         Reason::UpstreamFailed(Failure::NoAddress) => ResponseCode::NoError,
-        Reason::UpstreamFailed(_) | Reason::AuditUnavailable | Reason::RateLimited => ResponseCode::ServFail,
+        Reason::UpstreamFailed(_)
+        | Reason::AuditUnavailable
+        | Reason::StoreUnavailable
+        | Reason::RateLimited => ResponseCode::ServFail,
         // Not REFUSED, on which c-ares hangs.
         _ => ResponseCode::NXDomain,
     }

@@ -9,7 +9,8 @@ use parking_lot::Mutex;
 
 use super::budget::Sent;
 use crate::os::Sharded;
-use crate::policy::{Ask, Mode, Rate, Ration, Refusal};
+use crate::policy::{Ask, Mode, Rate, Ration, Reason, Refusal};
+use crate::store::{Lease, Store};
 
 /// UDP senders can claim any address. Those past this many in a shard share one account.
 const MAX_ACCOUNTS: usize = 4096;
@@ -43,10 +44,21 @@ pub struct Account {
 pub struct Seat(Arc<AtomicU32>);
 
 impl Accounts {
-    pub fn of(&self, agent: &str) -> Arc<Account> {
+    pub fn of(&self, agent: &str, store: Option<&Arc<Store>>) -> Arc<Account> {
         let mut shard = self.0.lock(agent);
         let key = if shard.len() < MAX_ACCOUNTS || shard.contains_key(agent) { agent } else { "" };
-        shard.entry(key.into()).or_default().clone()
+        let [sent, calls] = ["uploads", "calls"]
+            .map(|budget| move || Sent::new(store.map(|store| Lease::new(store.clone(), budget, key))));
+        let open = || Arc::new(Account { sent: sent(), calls: calls(), ..Account::default() });
+        shard.entry(key.into()).or_insert_with(open).clone()
+    }
+
+    /// It blocks.
+    pub fn settle_leases(&self, is_leaving: bool) {
+        let all: Vec<_> = self.0.each().flat_map(|shard| Vec::from_iter(shard.values().cloned())).collect();
+        all.iter()
+            .flat_map(|account| [&account.sent, &account.calls])
+            .for_each(|sent| sent.settle_lease(is_leaving));
     }
 
     /// Forgets those that are as good as new.
@@ -78,11 +90,13 @@ impl Account {
 
     pub fn charge_for_call(&self, ration: Ration) -> Result<(), Refusal> {
         let budget = ration.calls_an_hour();
-        self.calls.spend(1, 0, budget.into(), Instant::now()).map_err(|refusal| Refusal {
-            detail: format!(
-                "this agent has made its `tool_budget` of {budget} calls an hour; stop, and tell the user"
-            ),
-            ..refusal
+        self.calls.spend(1, 0, budget.into(), Instant::now()).map_err(|mut refusal| {
+            if refusal.reason == Reason::BudgetSpent {
+                refusal.detail = format!(
+                    "this agent has made its `tool_budget` of {budget} calls an hour; stop, and tell the user"
+                );
+            }
+            refusal
         })
     }
 
@@ -205,8 +219,8 @@ mod tests {
     fn the_table_is_bounded_and_forgets_only_what_is_paid_off() {
         let (accounts, now) = (Accounts::default(), Instant::now());
         let size = || accounts.0.each().map(|shard| shard.len()).sum::<usize>();
-        accounts.of("busy").requests.spend(RATE, now).unwrap();
-        (0..2 * SHARDS * MAX_ACCOUNTS).for_each(|number| drop(accounts.of(&number.to_string())));
+        accounts.of("busy", None).requests.spend(RATE, now).unwrap();
+        (0..2 * SHARDS * MAX_ACCOUNTS).for_each(|number| drop(accounts.of(&number.to_string(), None)));
         assert_eq!(size(), SHARDS * (MAX_ACCOUNTS + 1));
         accounts.sweep(now);
         assert_eq!(size(), 1);

@@ -3,30 +3,56 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 
 use crate::policy::{Reason, Refusal};
+use crate::store::{self, Lease};
 
 const HOUR: Duration = Duration::from_hours(1);
 const MINUTE: Duration = Duration::from_mins(1);
 
-/// Each minute with when it began. It counts until an hour after it has ended.
 #[derive(Default)]
-pub struct Sent(Mutex<VecDeque<(Instant, u64)>>);
+pub struct Sent(Mutex<Books>);
+
+#[derive(Default)]
+struct Books {
+    /// Each with when it began. It counts until an hour after it has ended.
+    minutes: VecDeque<(Instant, u64)>,
+    /// Among replicas, there must be room in this too.
+    lease: Option<Box<Lease>>,
+}
 
 impl Sent {
+    pub fn new(lease: Option<Lease>) -> Self {
+        Self(Books { minutes: VecDeque::new(), lease: lease.map(Box::new) }.into())
+    }
+
     /// Counts `bytes`, if there is room for them and for the `more` that are known to follow.
     pub fn spend(&self, bytes: u64, more: u64, budget: u64, now: Instant) -> Result<(), Refusal> {
-        self.add(now, budget, |left| (bytes.saturating_add(more) <= left).then_some(bytes).ok_or(0))
+        self.add(now, budget, [bytes, more], |left| {
+            (bytes.saturating_add(more) <= left).then_some(bytes).ok_or(0)
+        })
     }
 
     /// What is cut in mid-flight uses up the rest, so that it cannot go on in smaller pieces.
     pub fn spend_in_flight(&self, bytes: u64, budget: u64, now: Instant) -> Result<(), Refusal> {
-        self.add(now, budget, |left| (bytes <= left).then_some(bytes).ok_or(left))
+        self.add(now, budget, [bytes, 0], |left| (bytes <= left).then_some(bytes).ok_or(left))
     }
 
     pub fn is_empty(&self, now: Instant) -> bool {
-        self.0.lock().back().is_none_or(|(began, _)| *began + HOUR + MINUTE <= now)
+        let Books { minutes, lease } = &*self.books();
+        minutes.back().is_none_or(|(began, _)| *began + HOUR + MINUTE <= now)
+            && lease.as_ref().is_none_or(|lease| lease.is_empty())
+    }
+
+    pub fn settle_lease(&self, is_leaving: bool) {
+        self.books().lease.iter_mut().for_each(|lease| lease.settle(is_leaving));
+    }
+
+    /// Whoever has them may be waiting for the store, and other agents must not wait with it.
+    fn books(&self) -> MutexGuard<'_, Books> {
+        let at_once = self.0.try_lock_for(Duration::from_millis(1));
+        at_once.unwrap_or_else(|| tokio::task::block_in_place(|| self.0.lock()))
     }
 
     /// `charge` is told what is left, and says what counts whether or not it is refused.
@@ -34,12 +60,18 @@ impl Sent {
         &self,
         now: Instant,
         budget: u64,
+        [asked, more]: [u64; 2],
         charge: impl FnOnce(u64) -> Result<u64, u64>,
     ) -> Result<(), Refusal> {
-        let mut minutes = self.0.lock();
+        let Books { minutes, lease } = &mut *self.books();
         minutes.retain(|(began, _)| *began + HOUR + MINUTE > now);
-        let left = budget.saturating_sub(minutes.iter().map(|(_, bytes)| bytes).sum());
+        let mut left = budget.saturating_sub(minutes.iter().map(|(_, bytes)| bytes).sum());
+        if let Some(lease) = lease {
+            let shared = lease.left(budget, asked, more, now);
+            left = left.min(shared.map_err(|_| store::refusal("count this against the agent's budget"))?);
+        }
         let charged @ (Ok(bytes) | Err(bytes)) = charge(left);
+        lease.iter_mut().for_each(|lease| lease.spend(bytes));
         match minutes.back_mut().filter(|(began, _)| *began + MINUTE > now) {
             Some((_, sent)) => *sent += bytes,
             None => minutes.extend((bytes > 0).then_some((now, bytes))),
@@ -47,6 +79,7 @@ impl Sent {
         charged.map(drop).map_err(|_| {
             let detail = format!("this is more than the {left} bytes that are left of the agent's `upload_budget` of {budget} an hour");
             let retry_after = minutes.front().map(|(began, _)| (*began + HOUR + MINUTE - now).as_secs() as u32 + 1);
+            let retry_after = lease.as_ref().map(|lease| lease.retry_after).or(retry_after);
             Refusal { retry_after, ..Refusal::new(Reason::BudgetSpent, detail) }
         })
     }

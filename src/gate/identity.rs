@@ -143,7 +143,7 @@ impl Identity {
     }
 
     pub(super) fn account(&self, roster: &Roster) -> &Account {
-        self.account.get_or_init(|| roster.accounts.of(self.payer()))
+        self.account.get_or_init(|| roster.accounts.of(self.payer(), roster.store.as_ref()))
     }
 
     /// Equal for two requests only if they come from one agent, with the same rights.

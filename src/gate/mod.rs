@@ -38,6 +38,7 @@ use crate::alert::{self, Alerts};
 use crate::audit::{Actor, Event, Id, Kind, Log, Verdict};
 use crate::os::{self, FileError};
 use crate::policy::{Host, Policy, Refusal};
+use crate::store::Unkept;
 use flood::Flood;
 
 pub struct Gate {
@@ -133,7 +134,7 @@ impl Gate {
     }
 
     /// Before any client is served.
-    pub fn void_approvals(&self) -> Result<(), FileError> {
+    pub fn void_approvals(&self) -> Result<(), Unkept> {
         self.roster.desk.void_approvals(|case| {
             let (hearing, detail) = (case.hearing("void"), Some("the gateway has restarted"));
             self.log.write(&Event {

@@ -9,6 +9,7 @@ use super::{Permit, Seat, reviewer};
 use crate::audit::{Event, Hearing, Kind, Payload, Verdict};
 use crate::policy::{AfterSensitive, BodySize, OnSecret, Reason, Refusal, Review};
 use crate::review::{Answer, Case, MAX_WAITING, Standing};
+use crate::store::{self, Unkept};
 
 const USUAL_WAIT: Duration = Duration::from_mins(5);
 const POLL: Duration = Duration::from_millis(100);
@@ -108,6 +109,9 @@ impl Permit {
         let text = String::from_utf8_lossy(&preview.bytes);
         loop {
             let standing = tokio::task::block_in_place(|| desk.submit(payer, case, &text)).map_err(|error| {
+                let Unkept::File(error) = error else {
+                    return store::refusal("keep this request for a reviewer");
+                };
                 tracing::error!("{error}");
                 Refusal::new(Reason::AuditUnavailable, "the gateway cannot keep this request for a reviewer")
             });

@@ -2,15 +2,19 @@
 //! its requests that wait for a reviewer.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
 use jiff::Timestamp;
+use parking_lot::Mutex;
 use tokio::sync::watch;
 
 use super::account::Accounts;
 use crate::os::FileError;
 use crate::policy::{Reason, Refusal};
 use crate::review::Desk;
+use crate::store::{self, Store};
 use crate::token::{self, Grant, Key, Login, StopFile, Watched};
 
 /// Accounts are swept once in this many looks at the files.
@@ -19,18 +23,25 @@ const SWEEP_EVERY: usize = 25;
 pub struct Roster {
     pub key: Key,
     pub desk: Desk,
+    pub store: Option<Arc<Store>>,
     pub(super) state: PathBuf,
     blocks: Watched,
     revocations: Watched,
+    /// Whether the store may know of blocks or revocations that those two lack.
+    is_behind: AtomicBool,
+    refreshing: Mutex<()>,
     pub(super) accounts: Accounts,
     pub(super) changes: watch::Sender<()>,
 }
 
 impl Roster {
-    pub fn open(own_key: Option<&Path>, state: &Path) -> Result<Self, FileError> {
+    pub fn open(own_key: Option<&Path>, state: &Path, store: Option<Arc<Store>>) -> Result<Self, FileError> {
         Ok(Self {
             key: Key::open(own_key, state)?,
-            desk: Desk::new(state),
+            desk: Desk::new(state, store.clone()),
+            is_behind: store.is_some().into(),
+            refreshing: Mutex::default(),
+            store,
             state: state.into(),
             blocks: Watched::new(StopFile::blocks(state)),
             revocations: Watched::new(StopFile::revocations(state)),
@@ -40,7 +51,7 @@ impl Roster {
     }
 
     pub fn is_readable(&self) -> bool {
-        self.blocks.is_readable() && self.revocations.is_readable()
+        self.blocks.is_readable() && self.revocations.is_readable() && !self.is_behind.load(Ordering::Acquire)
     }
 
     /// Whether a token that the key has signed still holds.
@@ -64,13 +75,23 @@ impl Roster {
 
     /// Takes in a change to the blocks or the revocations.
     pub fn refresh(&self) {
-        if self.blocks.refresh() | self.revocations.refresh() {
+        let _alone = self.refreshing.lock();
+        let is_behind = self.store.as_ref().is_some_and(|store| store.is_overdue());
+        let has_news = self.blocks.refresh() | self.revocations.refresh();
+        if has_news | (self.is_behind.swap(is_behind, Ordering::AcqRel) != is_behind) {
             self.changes.send_replace(());
         }
     }
 
+    /// Gives the store back the parts of budgets that were not used.
+    pub fn settle_leases(&self, is_leaving: bool) {
+        self.accounts.settle_leases(is_leaving);
+    }
+
     pub(super) fn check_not_blocked<'a>(&self, names: impl Iterator<Item = &'a str>) -> Result<(), Refusal> {
+        let is_behind = self.is_behind.load(Ordering::Acquire);
         let fault = match self.blocks.find(names) {
+            Ok(None) if is_behind => return Err(store::refusal("tell who is blocked")),
             Ok(None) => return Ok(()),
             Ok(Some(name)) => {
                 format!("{name} is blocked; an operator can lift that with `egressd agents unblock`")

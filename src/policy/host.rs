@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use std::str::FromStr;
 use std::sync::Arc;
 
-use serde::{Serialize, Serializer};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 const MAX_NAME: usize = 253;
 const MAX_LABEL: usize = 63;
@@ -93,6 +93,13 @@ impl fmt::Display for Host {
             Kind::Address(IpAddr::V4(address)) => address.fmt(f),
             Kind::Address(IpAddr::V6(address)) => write!(f, "[{address}]"),
         }
+    }
+}
+
+impl<'de> Deserialize<'de> for Host {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let text = String::deserialize(deserializer)?;
+        text.parse::<IpAddr>().map(Self::from).or_else(|_| text.parse()).map_err(de::Error::custom)
     }
 }
 

@@ -48,6 +48,7 @@ pub enum Reason {
     RateLimited,
     UpstreamFailed(Failure),
     AuditUnavailable,
+    StoreUnavailable,
     CertificateRejected,
     ClientClosed,
     Bypass,
@@ -124,6 +125,7 @@ impl Reason {
             Self::RateLimited => "rate_limited",
             Self::UpstreamFailed(_) => "upstream_failed",
             Self::AuditUnavailable => "audit_unavailable",
+            Self::StoreUnavailable => "store_unavailable",
             Self::CertificateRejected => "certificate_rejected",
             Self::ClientClosed => "client_closed",
             Self::Bypass => "bypass",
@@ -134,7 +136,11 @@ impl Reason {
     pub fn is_failure(self) -> bool {
         matches!(
             self,
-            Self::UpstreamFailed(_) | Self::AuditUnavailable | Self::CertificateRejected | Self::ClientClosed
+            Self::UpstreamFailed(_)
+                | Self::AuditUnavailable
+                | Self::StoreUnavailable
+                | Self::CertificateRejected
+                | Self::ClientClosed
         )
     }
 }

@@ -166,7 +166,9 @@ fn classify(reason: Reason) -> (StatusCode, &'static str) {
         }
         Reason::AuthRequired => (StatusCode::PROXY_AUTHENTICATION_REQUIRED, "http_request_denied"),
         Reason::RateLimited => (StatusCode::TOO_MANY_REQUESTS, "http_request_denied"),
-        Reason::AuditUnavailable => (StatusCode::SERVICE_UNAVAILABLE, "proxy_internal_error"),
+        Reason::AuditUnavailable | Reason::StoreUnavailable => {
+            (StatusCode::SERVICE_UNAVAILABLE, "proxy_internal_error")
+        }
         Reason::UpstreamFailed(failure) => match failure {
             Failure::NoSuchName | Failure::NoAddress | Failure::Dns => (StatusCode::BAD_GATEWAY, "dns_error"),
             Failure::Connect => (StatusCode::BAD_GATEWAY, "connection_refused"),

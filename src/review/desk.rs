@@ -1,21 +1,27 @@
-//! The open cases: `reviews/AGENT/ID.json`, each with its preview beside it. Every change is made under one lock, so an
-//! approval is used once however many ask.
+//! The open cases, in a folder for each agent. A folder changes in one step, so an approval is used once however many
+//! ask.
 
-use std::fs;
-use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
+use std::sync::Arc;
 
 use jiff::Timestamp;
 
+use super::files::Files;
+use super::stored::Stored;
 use super::{Answer, Case};
 use crate::audit::Id;
-use crate::os::{self, At, FileError};
+use crate::os::{self, FileError};
+use crate::store::{Store, Unkept};
 
 /// For an agent and its children together.
 pub const MAX_WAITING: usize = 16;
 
-#[derive(Clone)]
-pub struct Desk(PathBuf);
+pub struct Desk(Shelf);
+
+enum Shelf {
+    Files(Files),
+    Store(Stored),
+}
 
 pub enum Standing {
     Filed,
@@ -26,59 +32,51 @@ pub enum Standing {
     Full,
 }
 
+pub(super) enum Change {
+    /// With its preview.
+    Add(Case, String),
+    Replace(Case),
+    Remove(String),
+}
+
+/// What came of a look at a folder, and what is to change in it.
+pub(super) type Decision<T> = Result<(T, Vec<Change>), Unkept>;
+
 impl Desk {
-    pub fn new(state: &Path) -> Self {
-        Self(state.join("reviews"))
+    pub fn new(state: &Path, store: Option<Arc<Store>>) -> Self {
+        Self(store.map_or_else(|| Shelf::Files(Files::new(state)), |store| Shelf::Store(Stored(store))))
     }
 
     /// Files the request, unless it is there already or has an answer, which is then used up.
-    pub fn submit(&self, payer: &str, case: &Case, preview: &str) -> Result<Standing, FileError> {
-        let (_lock, folder) = (os::lock_dir(&self.0)?, self.folder(payer));
-        let open = read_folder(&folder);
-        let same = open.iter().find(|(_, other)| other.request_hash == case.request_hash);
-        let stands = |other: &Case| {
-            other.kind_hash == case.kind_hash
-                && other.answer.as_ref().is_some_and(|answer| answer.until.is_some())
-        };
-        let answers = open.iter().filter(|(_, other)| stands(other)).chain(same);
-        // A no outranks a yes.
-        let answers = answers.filter_map(|(path, other)| Some((path, other, other.answer.clone()?)));
-        if let Some((path, answered, answer)) = answers.min_by_key(|(.., answer)| answer.approved) {
-            if let Some((own, _)) = same.filter(|(_, same)| !stands(same)) {
-                remove(own)?;
-            } else if !answer.used && same.is_some_and(|(own, _)| own == path) {
-                write(
-                    path,
-                    &Case { answer: Some(Answer { used: true, ..answer.clone() }), ..answered.clone() },
-                )?;
-            }
-            return Ok(Standing::Answered(answered.clone().into(), answer));
-        } else if let Some((_, same)) = same {
-            return Ok(Standing::Waiting(same.id.clone()));
-        } else if open.iter().filter(|(_, other)| other.answer.is_none()).count() >= MAX_WAITING {
-            return Ok(Standing::Full);
-        }
-        let path = folder.join(format!("{}.json", case.id));
-        os::create_private_dir(&folder)?;
-        os::replace_file(&path.with_extension("txt"), preview.as_bytes(), 0o600)?;
-        write(&path, case).map(|()| Standing::Filed)
+    pub fn submit(&self, payer: &str, case: &Case, preview: &str) -> Result<Standing, Unkept> {
+        self.edit(&folder_of(payer), |open| {
+            let (standing, change) = settle(&open, case, preview);
+            Ok((standing, change.into_iter().collect()))
+        })
     }
 
-    /// It changes when the case does.
+    /// It changes when the case does, where that is cheap to tell.
     pub fn stamp(&self, payer: &str, id: &str) -> Option<u64> {
-        self.folder(payer).join(format!("{id}.json")).metadata().ok().map(|file| file.ino())
+        if let Shelf::Files(files) = &self.0 { files.stamp(&folder_of(payer), id) } else { None }
     }
 
     /// Each with its preview, the oldest first. Those that are answered are here until the answer is used up.
-    pub fn open(&self) -> Result<Vec<(Case, String)>, FileError> {
-        let mut open = Vec::new();
-        self.each(|path, case| {
-            let preview = path.with_extension("txt");
-            open.push((case, fs::read_to_string(&preview).at("read", &preview)?));
-            Ok(())
-        })?;
-        open.sort_by_key(|(case, _)| case.time);
-        Ok(open)
+    pub fn open(&self) -> Result<Vec<(Case, String)>, Unkept> {
+        let mut all = Vec::new();
+        for folder in self.folders()? {
+            let with_preview = |case: Case| {
+                let preview = match &self.0 {
+                    Shelf::Files(files) => files.preview(&folder, &case.id)?,
+                    Shelf::Store(stored) => stored.preview(&case.id)?,
+                };
+                Ok::<_, Unkept>((case, preview))
+            };
+            all.extend(self.edit(&folder, |open| {
+                Ok((open.into_iter().map(with_preview).collect::<Result<Vec<_>, _>>()?, Vec::new()))
+            })?);
+        }
+        all.sort_by_key(|(case, _)| case.time);
+        Ok(all)
     }
 
     /// It takes the place of an answer that still holds. `record` is called first, and must succeed. False if there is no
@@ -88,73 +86,106 @@ impl Desk {
         id: &str,
         answer: &Answer,
         record: impl Fn(&Case) -> Result<(), FileError>,
-    ) -> Result<bool, FileError> {
-        let mut was_waiting = false;
-        self.each(|path, case| {
-            if case.id == id {
-                was_waiting = true;
+    ) -> Result<bool, Unkept> {
+        let mut is_recorded = false;
+        let changes = self.each(|case| {
+            if case.id != id {
+                return Ok(None);
+            } else if !std::mem::replace(&mut is_recorded, true) {
                 record(&case)?;
-                write(path, &Case { answer: Some(answer.clone()), ..case })?;
             }
-            Ok(())
-        })?;
-        Ok(was_waiting)
+            Ok(Some(Change::Replace(Case { answer: Some(answer.clone()), ..case })))
+        });
+        Ok(changes? > 0)
     }
 
-    /// No approval outlives a restart. A run's cannot be used after one anyway, and its gateway may be another process.
-    pub fn void_approvals(&self, mut note: impl FnMut(&Case)) -> Result<(), FileError> {
-        self.each(|path, case| match &case.answer {
+    /// No approval outlives a restart of whatever keeps it, which a store sees to itself. A run's cannot be used after one
+    /// anyway, and its gateway may be another process.
+    pub fn void_approvals(&self, mut note: impl FnMut(&Case)) -> Result<(), Unkept> {
+        let Shelf::Files(_) = self.0 else { return Ok(()) };
+        let void = |case: Case| match case.answer {
             Some(Answer { approved: true, used, .. }) if case.actor.run.is_none() => {
                 note(&case);
-                if *used { remove(path) } else { write(path, &Case { answer: None, ..case }) }
+                Ok(Some(if used {
+                    Change::Remove(case.id)
+                } else {
+                    Change::Replace(Case { answer: None, ..case })
+                }))
             }
-            _ => Ok(()),
-        })
+            _ => Ok(None),
+        };
+        self.each(void).map(drop)
     }
 
     /// Nobody is left to send them again.
-    pub fn close_run(&self, run: Id) -> Result<(), FileError> {
-        self.each(|path, case| if case.actor.run == Some(run) { remove(path) } else { Ok(()) })
+    pub fn close_run(&self, run: Id) -> Result<(), Unkept> {
+        self.each(|case| Ok((case.actor.run == Some(run)).then_some(Change::Remove(case.id)))).map(drop)
     }
 
-    fn each(&self, mut visit: impl FnMut(&Path, Case) -> Result<(), FileError>) -> Result<(), FileError> {
-        let folders = match self.0.read_dir().at("read", &self.0) {
-            Err(error) if error.is_not_found() => return Ok(()),
-            folders => folders?,
+    /// Returns how many it changed.
+    fn each(
+        &self,
+        mut visit: impl FnMut(Case) -> Result<Option<Change>, FileError>,
+    ) -> Result<usize, Unkept> {
+        let mut decide = |open: Vec<Case>| {
+            let changes = open.into_iter().filter_map(|case| visit(case).transpose());
+            let changes: Vec<_> = changes.collect::<Result<_, _>>()?;
+            Ok((changes.len(), changes))
         };
-        let _lock = os::lock_dir(&self.0)?;
-        folders
-            .flatten()
-            .flat_map(|folder| read_folder(&folder.path()))
-            .try_for_each(|(path, case)| visit(&path, case))
+        self.folders()?.iter().map(|folder| self.edit(folder, &mut decide)).sum()
     }
 
-    fn folder(&self, payer: &str) -> PathBuf {
-        self.0.join(&os::sha256(payer.as_bytes())[..16])
+    /// Removes the cases that are over. `decide` is called again if another replica got there first.
+    fn edit<T>(&self, folder: &str, mut decide: impl FnMut(Vec<Case>) -> Decision<T>) -> Result<T, Unkept> {
+        let decide = |cases: Vec<Case>| {
+            let cases = cases.into_iter().filter(|case| case.v == Case::VERSION);
+            let (over, open): (Vec<_>, _) = cases.partition(|case| case.is_over(Timestamp::now()));
+            let (result, mut changes) = decide(open)?;
+            changes.extend(over.into_iter().map(|case| Change::Remove(case.id)));
+            Ok((result, changes))
+        };
+        match &self.0 {
+            Shelf::Files(files) => files.edit(folder, decide),
+            Shelf::Store(stored) => stored.edit(folder, decide),
+        }
+    }
+
+    fn folders(&self) -> Result<Vec<String>, Unkept> {
+        match &self.0 {
+            Shelf::Files(files) => Ok(files.folders()?),
+            Shelf::Store(stored) => Ok(stored.folders()?),
+        }
     }
 }
 
-/// Removes those that are over. One that cannot be read approves nothing.
-fn read_folder(folder: &Path) -> Vec<(PathBuf, Case)> {
-    let paths = folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
-    let cases = paths
-        .filter(|path| path.extension().is_some_and(|extension| extension == "json"))
-        .filter_map(|path| {
-            let case = serde_json::from_slice::<Case>(&fs::read(&path).ok()?).ok()?;
-            (case.v == Case::VERSION).then_some((path, case))
-        });
-    let (over, open): (Vec<_>, _) = cases.partition(|(_, case)| case.is_over(Timestamp::now()));
-    over.iter().for_each(|(path, _)| drop(remove(path)));
-    open
+fn folder_of(payer: &str) -> String {
+    os::sha256(payer.as_bytes())[..16].into()
 }
 
-fn write(path: &Path, case: &Case) -> Result<(), FileError> {
-    os::replace_file(path, &serde_json::to_vec(case).map_err(Into::into).at("write", path)?, 0o600)
-}
-
-fn remove(path: &Path) -> Result<(), FileError> {
-    fs::remove_file(path).at("remove", path)?;
-    let _ =
-        fs::remove_file(path.with_extension("txt")).and_then(|()| fs::remove_dir(path.with_file_name("")));
-    Ok(())
+fn settle(open: &[Case], case: &Case, preview: &str) -> (Standing, Option<Change>) {
+    let same = open.iter().find(|other| other.request_hash == case.request_hash);
+    let stands = |other: &&Case| {
+        other.kind_hash == case.kind_hash
+            && other.answer.as_ref().is_some_and(|answer| answer.until.is_some())
+    };
+    let answers =
+        open.iter().filter(stands).chain(same).filter_map(|other| Some((other, other.answer.clone()?)));
+    // A no outranks a yes.
+    if let Some((answered, answer)) = answers.min_by_key(|(_, answer)| answer.approved) {
+        let change = match same {
+            Some(same) if !stands(&same) => Some(Change::Remove(same.id.clone())),
+            Some(same) if same.id == answered.id && !answer.used => {
+                let answer = Some(Answer { used: true, ..answer.clone() });
+                Some(Change::Replace(Case { answer, ..answered.clone() }))
+            }
+            _ => None,
+        };
+        (Standing::Answered(answered.clone().into(), answer), change)
+    } else if let Some(same) = same {
+        (Standing::Waiting(same.id.clone()), None)
+    } else if open.iter().filter(|other| other.answer.is_none()).count() >= MAX_WAITING {
+        (Standing::Full, None)
+    } else {
+        (Standing::Filed, Some(Change::Add(case.clone(), preview.into())))
+    }
 }

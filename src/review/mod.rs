@@ -1,7 +1,9 @@
-//! Requests that wait for a person: files in the state folder, which gateways and `egressd review` share.
+//! Requests that wait for a person, which gateways and `egressd review` share.
 
 mod case;
 mod desk;
+mod files;
+mod stored;
 
 pub use case::{Answer, Case};
 pub use desk::{Desk, MAX_WAITING, Standing};

@@ -161,9 +161,16 @@ fn is_writable(folder: &Path) -> bool {
             true
         }
         Err(error) if error.kind() == std::io::ErrorKind::ReadOnlyFilesystem => false,
-        Err(_) => rustix::fs::statvfs(folder)
-            .is_ok_and(|it| !it.f_flag.contains(rustix::fs::StatVfsMountFlags::RDONLY)),
+        Err(_) => folder.exists() && !is_mounted_read_only(folder),
     }
+}
+
+/// gVisor does not say so through `statvfs`.
+fn is_mounted_read_only(folder: &Path) -> bool {
+    let table = fs::read_to_string("/proc/self/mounts").unwrap_or_default();
+    let mounts = table.lines().filter_map(|line| line.split(' ').nth(1).zip(line.split(' ').nth(3)));
+    let nearest = mounts.filter(|(place, _)| folder.starts_with(place)).max_by_key(|(place, _)| place.len());
+    nearest.is_some_and(|(_, options)| options.split(',').any(|option| option == "ro"))
 }
 
 /// By the words that started this process, which in an image begin with a loader.

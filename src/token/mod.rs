@@ -6,11 +6,13 @@ mod login;
 mod stops;
 #[cfg(test)]
 mod tests;
+mod watched;
 
 pub use grant::{Grant, Narrowing, parse_id, parse_name};
 pub use key::Key;
 pub use login::{Login, Role};
-pub use stops::{Mark, POLL, StopFile, StopList, Watched};
+pub use stops::{Ledger, Mark, Stamp, StopFile, StopList};
+pub use watched::{POLL, Watched};
 
 /// Every JWT begins so: it is `{"` in base64.
 pub fn looks_like_one(text: &[u8]) -> bool {

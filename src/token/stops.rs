@@ -1,25 +1,21 @@
-//! The blocked agents and the revoked tokens: two files in the state folder, which every gateway watches.
+//! The blocked agents and the revoked tokens: two files in the state folder.
 
 use std::collections::BTreeMap;
 use std::io::ErrorKind;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::time::Duration;
 
-use arc_swap::ArcSwapOption;
 use jiff::Timestamp;
-use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use crate::os::{self, At, FileError};
 
-/// How often a gateway looks for a change.
-pub const POLL: Duration = Duration::from_millis(200);
-
 const VERSION: u32 = 1;
 /// A revocation outlasts its token by this much, in case the clock is set back.
 const CLOCK_SLACK: Duration = Duration::from_hours(24);
+/// A replica that was away for longer brings a lifted block back.
+const LIFTS_ARE_KEPT: Duration = Duration::from_hours(30 * 24);
 
 pub struct StopFile(PathBuf);
 
@@ -36,12 +32,14 @@ pub struct Mark {
     pub expires: Option<Timestamp>,
 }
 
-/// A file as it was when it was last looked at.
-pub struct Watched {
-    file: StopFile,
-    /// None while it cannot be read.
-    list: ArcSwapOption<StopList>,
-    stamp: Mutex<Stamp>,
+/// A list with its lifted entries, so that two can be merged: for each name, the later entry holds.
+pub type Ledger = BTreeMap<String, Entry>;
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum Entry {
+    Stopped(Mark),
+    Lifted(Timestamp),
 }
 
 impl StopFile {
@@ -54,26 +52,37 @@ impl StopFile {
     }
 
     pub fn read(&self) -> Result<StopList, FileError> {
-        let text = match os::read_text(&self.0) {
-            Err(error) if error.is_not_found() => return Ok(StopList::new()),
-            text => text?,
-        };
-        let invalid = |error| FileError::invalid(&self.0, error);
-        let Stored { v, entries } = serde_json::from_str(&text).map_err(invalid)?;
-        if v != VERSION {
-            return Err(FileError::invalid(&self.0, format!("it is of version {v}; upgrade egressd")));
-        }
-        serde_json::from_value(entries).map_err(invalid)
+        self.load().map(|stored| stored.entries)
     }
 
     pub fn edit<T>(&self, change: impl FnOnce(&mut StopList) -> T) -> Result<T, FileError> {
         let _lock = os::lock_dir(&self.0.with_file_name(""))?;
-        let (mut entries, long_ago) = (self.read()?, Timestamp::now() - CLOCK_SLACK);
-        entries.retain(|_, mark| mark.expires.is_none_or(|expiry| expiry > long_ago));
+        let Stored { mut entries, mut lifted, .. } = self.load()?;
+        let (before, tick) = (entries.clone(), Duration::from_nanos(1));
         let result = change(&mut entries);
-        let json = serde_json::to_vec_pretty(&Stored { v: VERSION, entries });
-        os::replace_file(&self.0, &json.map_err(Into::into).at("write", &self.0)?, 0o600)?;
-        Ok(result)
+        // Each comes after what it undoes, whatever the clocks of two replicas say.
+        for (name, mark) in &mut entries {
+            mark.since = lifted.remove(name).map_or(mark.since, |lift| mark.since.max(lift + tick));
+        }
+        let gone = before.into_iter().filter(|(name, _)| !entries.contains_key(name));
+        lifted.extend(gone.map(|(name, mark)| (name, Timestamp::now().max(mark.since + tick))));
+        self.save(&Stored { v: VERSION, entries, lifted }.into_ledger()).map(|()| result)
+    }
+
+    /// Takes in the entries that are later than its own, and returns all that it then has.
+    pub fn merge(&self, theirs: &Ledger) -> Result<Ledger, FileError> {
+        let _lock = os::lock_dir(&self.0.with_file_name(""))?;
+        let (mut ours, now) = (self.load()?.into_ledger(), Timestamp::now());
+        let is_news = |(name, entry): &(&String, &Entry)| match ours.get(*name) {
+            Some(known) => known.time() < entry.time(),
+            None => !entry.is_over(now),
+        };
+        let news: Vec<_> = theirs.iter().filter(is_news).collect();
+        if !news.is_empty() {
+            ours.extend(news.into_iter().map(|(name, entry)| (name.clone(), entry.clone())));
+            self.save(&ours)?;
+        }
+        Ok(ours)
     }
 
     /// With no expiry. An entry that is there already stays as it is.
@@ -81,9 +90,49 @@ impl StopFile {
         self.edit(|list| _ = list.entry(name.into()).or_insert(Mark { by: by.into(), ..Mark::now(None) }))
     }
 
-    fn stamp(&self) -> Stamp {
+    pub fn stamp(&self) -> Stamp {
         let file = self.0.metadata().map_err(|error| error.kind())?;
         Ok((file.ino(), file.size(), file.ctime(), file.ctime_nsec()))
+    }
+
+    fn load(&self) -> Result<Stored<StopList>, FileError> {
+        let text = match os::read_text(&self.0) {
+            Err(error) if error.is_not_found() => return Ok(Stored::default()),
+            text => text?,
+        };
+        let invalid = |error| FileError::invalid(&self.0, error);
+        let Stored { v, entries, lifted } = serde_json::from_str(&text).map_err(invalid)?;
+        if v != VERSION {
+            return Err(FileError::invalid(&self.0, format!("it is of version {v}; upgrade egressd")));
+        }
+        Ok(Stored { v, entries: serde_json::from_value(entries).map_err(invalid)?, lifted })
+    }
+
+    fn save(&self, ledger: &Ledger) -> Result<(), FileError> {
+        let mut stored = Stored { v: VERSION, entries: BTreeMap::new(), lifted: BTreeMap::new() };
+        for (name, entry) in ledger {
+            match entry {
+                Entry::Stopped(mark) => _ = stored.entries.insert(name, mark),
+                Entry::Lifted(time) => _ = stored.lifted.insert(name.clone(), *time),
+            }
+        }
+        let json = serde_json::to_vec_pretty(&stored);
+        os::replace_file(&self.0, &json.map_err(Into::into).at("write", &self.0)?, 0o600)
+    }
+}
+
+impl Entry {
+    pub fn time(&self) -> Timestamp {
+        match self {
+            Self::Stopped(Mark { since: time, .. }) | Self::Lifted(time) => *time,
+        }
+    }
+
+    fn is_over(&self, now: Timestamp) -> bool {
+        match self {
+            Self::Stopped(mark) => mark.expires.is_some_and(|expiry| expiry <= now - CLOCK_SLACK),
+            Self::Lifted(time) => *time <= now - LIFTS_ARE_KEPT,
+        }
     }
 }
 
@@ -93,48 +142,23 @@ impl Mark {
     }
 }
 
-impl Watched {
-    pub fn new(file: StopFile) -> Self {
-        let list = ArcSwapOption::from_pointee(StopList::new());
-        let watched = Self { file, list, stamp: Mutex::new(Err(ErrorKind::NotFound)) };
-        watched.refresh();
-        watched
-    }
-
-    /// Whether it has changed.
-    pub fn refresh(&self) -> bool {
-        let stamp = self.file.stamp();
-        let is_new = std::mem::replace(&mut *self.stamp.lock(), stamp) != stamp;
-        if !is_new && self.is_readable() {
-            return false;
-        }
-        let list = self.file.read();
-        if let (Err(error), true) = (&list, is_new) {
-            tracing::error!("{error}; until that is mended, all that it might name are refused");
-        }
-        self.list.store(list.ok().map(Arc::new));
-        is_new || self.is_readable()
-    }
-
-    pub fn is_readable(&self) -> bool {
-        self.list.load().is_some()
-    }
-
-    /// The first of `keys` that is listed, or an error while there is no telling.
-    pub fn find<'a>(&self, mut keys: impl Iterator<Item = &'a str>) -> Result<Option<&'a str>, Unreadable> {
-        let list = self.list.load();
-        let list = list.as_ref().ok_or(Unreadable)?;
-        Ok(keys.find(|key| list.contains_key(*key)))
-    }
-}
-
-pub struct Unreadable;
-
 /// Inode, size and time of change.
-type Stamp = Result<(u64, u64, i64, i64), ErrorKind>;
+pub type Stamp = Result<(u64, u64, i64, i64), ErrorKind>;
 
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 struct Stored<T> {
     v: u32,
     entries: T,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    lifted: BTreeMap<String, Timestamp>,
+}
+
+impl Stored<StopList> {
+    /// Without the entries that are over.
+    fn into_ledger(self) -> Ledger {
+        let lifted = self.lifted.into_iter().map(|(name, time)| (name, Entry::Lifted(time)));
+        let stopped = self.entries.into_iter().map(|(name, mark)| (name, Entry::Stopped(mark)));
+        let now = Timestamp::now();
+        lifted.chain(stopped).filter(|(_, entry)| !entry.is_over(now)).collect()
+    }
 }

@@ -25,6 +25,7 @@ mod payloads;
 mod presets;
 mod project;
 mod records;
+mod replicas;
 mod resolver;
 mod rollout;
 mod runtimes;

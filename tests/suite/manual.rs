@@ -66,6 +66,7 @@ fn the_schema_has_exactly_the_keys_that_are_read() {
         ("github_app", "config", "[credentials.a.source.github_app]"),
         ("aws", "config", "[credentials.a.source.aws]"),
         ("audit", "config", "[audit]"),
+        ("store", "config", "[store]"),
         ("tls", "config", "[tls]"),
         ("identity", "config", "[identity]"),
     ] {

@@ -15,7 +15,6 @@ fn failures(rig: &Rig, flags: &str) -> String {
         rows.iter().filter(|row| row["holds"] == false).map(|row| row["name"].as_str().unwrap()).collect();
     assert_eq!((rows.len(), ran.code), (16, i32::from(!failed.is_empty())), "{ran:#?}");
     assert_eq!(rig.path("tmp").read_dir().unwrap().count(), 0);
-    eprintln!("{}", ran.out);
     failed.join(" ")
 }
 

@@ -93,12 +93,9 @@ impl Place {
         let Sources { files: mut policy_files, mut setups } = sources;
         let state_dir = os::absolute(&settings.state_dir);
         policy_files.extend(settings.certificates().map(|path| os::absolute(path)));
-        let login = settings
-            .upstream
-            .parent
-            .iter()
-            .flat_map(|parent| &parent.credential)
-            .flat_map(|login| login.files());
+        let of_parent = settings.upstream.parent.iter().flat_map(|parent| &parent.credential);
+        let of_store = settings.store.iter().flat_map(|store| &store.credential);
+        let login = of_parent.chain(of_store).flat_map(|login| login.files());
         let credentials = setups.values().flatten().flat_map(|setup| setup.hidden.clone());
         let copies = settings
             .sinks

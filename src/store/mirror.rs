@@ -1,0 +1,87 @@
+//! Keeps a state folder's blocks and revocations the same as the store's.
+//!
+//! Requests are judged by the files alone. So a lost store lifts no block, and an emptied one is filled again.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Instant;
+
+use redis::Commands;
+
+use super::{Store, Unkept, key};
+use crate::os;
+use crate::token::{Ledger, Stamp, StopFile};
+
+pub struct Mirror {
+    store: Arc<Store>,
+    lists: [List; 2],
+    /// A request must have the same hash on every replica, for an approval to cover it there.
+    pub fingerprint_key: String,
+}
+
+struct List {
+    file: StopFile,
+    key: String,
+    /// The file's stamp and the store's version, from just before they were last merged.
+    merged: Option<(Stamp, Option<String>)>,
+}
+
+impl Mirror {
+    pub fn new(store: Arc<Store>, state: &Path) -> Self {
+        let lists = [("blocks", StopFile::blocks(state)), ("revocations", StopFile::revocations(state))];
+        let lists = lists.map(|(name, file)| List { file, key: key(name), merged: None });
+        Self { store, lists, fingerprint_key: hex::encode(os::random::<32>()) }
+    }
+
+    /// One round trip, if nothing has changed.
+    pub fn catch_up(&mut self) -> Result<(), Unkept> {
+        self.store.recover()?;
+        let (began, shared) = (Instant::now(), key("fingerprint-key"));
+        let mut poll = redis::pipe();
+        poll.set_nx(&shared, &self.fingerprint_key).ignore().get(&shared);
+        poll.mget(self.lists.iter().map(List::version_key).collect::<Vec<_>>());
+        let (fingerprint_key, versions): (_, Vec<_>) =
+            self.store.with(|link| poll.query(&mut link.connection))?;
+        self.fingerprint_key = fingerprint_key;
+        for (list, version) in self.lists.iter_mut().zip(versions) {
+            let now = Some((list.file.stamp(), version));
+            if list.merged != now {
+                list.merge(&self.store)?;
+                list.merged = now;
+            }
+        }
+        *self.store.heard.lock() = Some(began);
+        Ok(())
+    }
+}
+
+impl List {
+    /// It may write over a newer entry. Whoever has that one then sees the version change, and puts it back.
+    fn merge(&self, store: &Store) -> Result<(), Unkept> {
+        let stored: BTreeMap<String, String> = store.with(|link| link.connection.hgetall(&self.key))?;
+        let theirs = stored.into_iter().map(|(name, json)| Ok((name, serde_json::from_str(&json)?)));
+        let theirs: serde_json::Result<Ledger> = theirs.collect();
+        let theirs = theirs.map_err(|error| store.lost(format!("{} is damaged: {error}", self.key)))?;
+        let ours = self.file.merge(&theirs)?;
+
+        let mut news = redis::pipe();
+        for (name, entry) in &ours {
+            if theirs.get(name).is_none_or(|known| known.time() < entry.time()) {
+                news.hset(&self.key, name, serde_json::json!(entry).to_string());
+            }
+        }
+        for name in theirs.keys().filter(|name| !ours.contains_key(*name)) {
+            news.hdel(&self.key, name);
+        }
+        if !news.is_empty() {
+            news.atomic().set(self.version_key(), hex::encode(os::random::<8>()));
+            store.with(|link| news.exec(&mut link.connection))?;
+        }
+        Ok(())
+    }
+
+    fn version_key(&self) -> String {
+        format!("{}:version", self.key)
+    }
+}

@@ -25,6 +25,14 @@ groups:
           summary: "Gateway {{ $labels.instance }} cannot write its audit log"
           description: Nothing leaves until it can. Its /readyz says why.
 
+      - alert: EgressdStoreLost
+        expr: egressd_store_up == 0
+        for: 30s
+        labels: { severity: critical }
+        annotations:
+          summary: "Replica {{ $labels.instance }} has lost its store"
+          description: Reviews and budgets fail now, and all else once its `grace` is over.
+
       - alert: EgressdEventsUndelivered
         expr: increase(egressd_events_total{event="admin",verdict="error"}[15m]) > 0
         labels: { severity: critical }

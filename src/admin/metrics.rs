@@ -22,10 +22,6 @@ const SINK_METRICS: [(&str, &str, &str); 5] = [
     ("lag_seconds", "gauge", "The age of the oldest event that is on its way."),
 ];
 
-/// Only a replica has it.
-const STORE_UP: &str =
-    "# HELP egressd_store_up Whether the store answers.\n# TYPE egressd_store_up gauge\negressd_store_up";
-
 pub struct Metrics {
     registry: Registry,
     events: IntCounterVec,
@@ -38,6 +34,7 @@ pub struct Metrics {
     duration: Histogram,
     policy_stale: IntGauge,
     audit_writable: IntGauge,
+    store_up: IntGauge,
 }
 
 impl Metrics {
@@ -72,6 +69,7 @@ impl Metrics {
                 "audit_writable",
                 "Whether the audit log can be written. If not, nothing leaves.",
             )?,
+            store_up: gauge("store_up", "0 while a replica has lost its store.")?,
             registry,
         })
     }
@@ -107,11 +105,10 @@ impl Metrics {
         }
     }
 
-    pub(super) fn render(&self, audit_writable: bool, store_up: Option<bool>, sinks: &Statuses) -> String {
+    pub(super) fn render(&self, audit_writable: bool, store_up: bool, sinks: &Statuses) -> String {
         self.audit_writable.set(audit_writable.into());
-        let mut text = TextEncoder::new().encode_to_string(&self.registry.gather()).unwrap_or_default();
-        text.extend(store_up.map(|is_up| format!("{STORE_UP} {}\n", u8::from(is_up))));
-        text + &of_sinks(sinks)
+        self.store_up.set(store_up.into());
+        TextEncoder::new().encode_to_string(&self.registry.gather()).unwrap_or_default() + &of_sinks(sinks)
     }
 }
 

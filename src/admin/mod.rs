@@ -120,7 +120,7 @@ impl Admin {
             }
             ("/readyz" | "/healthz", _) => (StatusCode::OK, TEXT, "ok\n".into()),
             ("/metrics", health) => {
-                let store_up = self.gate.roster.store.as_ref().map(|store| store.is_up());
+                let store_up = self.gate.roster.store.as_ref().is_none_or(|store| store.is_up());
                 (
                     StatusCode::OK,
                     prometheus::TEXT_FORMAT,

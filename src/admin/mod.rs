@@ -22,7 +22,6 @@ use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use serde_json::json;
 use tokio::net::TcpListener;
-use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
 pub use api::Api;
@@ -31,6 +30,7 @@ pub use deeds::{Person, Undone, agent_name};
 pub use metrics::Metrics;
 
 use crate::gate::Gate;
+use crate::os::Places;
 use crate::sink::Statuses;
 use api::{Call, Fault};
 
@@ -55,12 +55,13 @@ type Answer = (StatusCode, &'static str, String);
 
 impl Admin {
     pub async fn serve(self: Arc<Self>, listener: TcpListener) {
-        let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS));
-        while let Ok(slot) = slots.clone().acquire_owned().await {
-            let Ok((stream, _)) = listener.accept().await else {
+        let slots = Places::new(MAX_CONNECTIONS);
+        loop {
+            let Ok((stream, from)) = listener.accept().await else {
                 tokio::time::sleep(Duration::from_millis(100)).await;
                 continue;
             };
+            let Ok(slot) = slots.take(from.ip()) else { continue };
             let admin = self.clone();
             tokio::spawn(async move {
                 let service = service_fn(|request| {

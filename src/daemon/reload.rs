@@ -13,6 +13,8 @@ use crate::gate::{Gate, Rules};
 use crate::service;
 
 const POLL: Duration = Duration::from_millis(400);
+/// A load can fail for want of a descriptor, and then no file changes when it would work again.
+const RETRY: Duration = Duration::from_secs(5);
 const MAX_LOGGED_ERRORS: usize = 2000;
 
 pub async fn on_change(
@@ -24,10 +26,15 @@ pub async fn on_change(
     outside: service::Settings,
     mut hangups: Signal,
 ) {
+    let mut failure = None;
     loop {
-        tokio::select! {
-            _ = hangups.recv() => {}
-            () = settled_change(&stamps) => {}
+        let is_retry = tokio::select! {
+            _ = hangups.recv() => false,
+            () = settled_change(&stamps) => false,
+            () = tokio::time::sleep(RETRY), if failure.is_some() => true,
+        };
+        if is_retry && stamps.again() != stamps {
+            continue;
         }
         let (loaded, read) = block_in_place(|| Config::load(&flags));
         // A file that changed while it was being read may have been read in part. It is up for another turn.
@@ -39,11 +46,16 @@ pub async fn on_change(
         sources.send_modify(|sources| sources.files = stamps.paths());
         match loaded {
             Ok(config) => {
+                failure = None;
                 flags.expansions.clone_from(&config.presets.expansions);
                 sources.send_modify(|sources| sources.setups.clone_from(&config.presets.setups));
                 block_in_place(|| apply(gate, config, &running, &outside));
             }
-            Err(problems) => keep_old(gate, &problems),
+            Err(problems) => {
+                if failure.replace(problems.to_string()) != failure || !is_retry {
+                    keep_old(gate, &problems);
+                }
+            }
         }
     }
 }

@@ -13,10 +13,10 @@ use hickory_resolver::proto::op::{
 use hickory_resolver::proto::rr::{DNSClass, RData, Record, RecordType};
 use hickory_resolver::proto::serialize::binary::BinDecodable;
 use tokio::net::{TcpListener, UdpSocket};
-use tokio::sync::Semaphore;
 
 use crate::audit::{Kind, Subject};
 use crate::gate::{Client, Permit};
+use crate::os::Places;
 use crate::policy::{Ask, Failure, Host, InvalidHost, Reason, Refusal};
 use crate::upstream::{Resolved, Upstream};
 
@@ -45,15 +45,14 @@ pub async fn serve(
     directory: Arc<dyn Directory>,
     identify: impl Fn(IpAddr) -> Client + Send + Sync + 'static,
 ) {
-    let responder =
-        Responder { directory, identify: Box::new(identify), lookups: Semaphore::new(MAX_LOOKUPS) };
+    let responder = Responder { directory, identify: Box::new(identify), lookups: Places::new(MAX_LOOKUPS) };
     transport::serve(responder.into(), udp, tcp).await;
 }
 
 struct Responder {
     directory: Arc<dyn Directory>,
     identify: Box<dyn Fn(IpAddr) -> Client + Send + Sync>,
-    lookups: Semaphore,
+    lookups: Places,
 }
 
 impl Responder {
@@ -95,7 +94,7 @@ impl Responder {
             return Ok(Vec::new());
         }
 
-        let resolved = match self.lookups.try_acquire() {
+        let resolved = match self.lookups.take(from) {
             Ok(_turn) => self.directory.addresses(&permit).await,
             Err(_) => Err(Refusal::new(Reason::RateLimited, "too many lookups are waiting for the resolver")),
         };

@@ -1,6 +1,5 @@
 //! Takes queries over UDP and TCP, and only so many at once.
 
-use std::collections::HashMap;
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,11 +7,11 @@ use std::time::Duration;
 use futures_util::{FutureExt, StreamExt, stream};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream, UdpSocket};
-use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
 use super::Responder;
+use crate::os::Shares;
 
 /// More than can wait for the upstream resolver, so that those leave room for the rest.
 const MAX_DATAGRAMS: usize = 2 * super::MAX_LOOKUPS;
@@ -51,16 +50,14 @@ async fn take_datagrams(responder: Arc<Responder>, socket: Arc<UdpSocket>) {
 }
 
 async fn take_connections(responder: Arc<Responder>, listener: TcpListener) {
-    let (mut connections, mut shares) = (JoinSet::new(), HashMap::<_, Arc<Semaphore>>::new());
+    let (mut connections, shares) = (JoinSet::new(), Shares::default());
     loop {
         make_room(&mut connections, MAX_CONNECTIONS).await;
         let Ok((stream, from)) = listener.accept().await else {
             sleep(RETRY).await;
             continue;
         };
-        shares.retain(|_, share| share.available_permits() < MAX_PER_ADDRESS);
-        let share = shares.entry(from.ip()).or_insert_with(|| Semaphore::new(MAX_PER_ADDRESS).into());
-        if let Ok(place) = share.clone().try_acquire_owned() {
+        if let Ok(place) = shares.take(from.ip(), MAX_PER_ADDRESS) {
             connections.spawn(converse(responder.clone(), stream).map(move |_| drop(place)));
         }
     }

@@ -1,6 +1,7 @@
 //! One connection's standing with the gate.
 
 use std::future::pending;
+use std::os::fd::BorrowedFd;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
@@ -12,6 +13,7 @@ use super::account::Seat;
 use super::exchange::Exchange;
 use super::{Gate, Identity, Permit, Refused, findings, reads};
 use crate::audit::{Actor, Event, Id, Kind, Subject};
+use crate::os::Share;
 use crate::policy::{AfterSensitive, Ask, HostPattern, Mode, Profile, Reason, Refusal, Ruling};
 use crate::scan::Lexicon;
 use crate::tls::Peer;
@@ -34,6 +36,7 @@ struct State {
     /// As whom it was last given a permit.
     admitted: Option<Arc<Identity>>,
     seat: Option<Seat>,
+    descriptor: Option<Share>,
     held: Vec<Weak<Exchange>>,
 }
 
@@ -48,7 +51,8 @@ impl Client {
     }
 
     /// Before anything is read, so that silent connections cannot get round `max_connections`.
-    pub fn arrive(&mut self) -> Result<(), Refusal> {
+    pub fn arrive(&mut self, socket: BorrowedFd) -> Result<(), Refusal> {
+        self.state.get_mut().descriptor = self.identity.share_of_descriptors(Some(socket))?;
         let policy = self.gate.policy.load();
         let limit = match self.identity.profile_in(&policy) {
             Ok(profile) => profile.ration.max_connections,

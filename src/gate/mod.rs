@@ -6,6 +6,7 @@ mod budget;
 mod call;
 mod client;
 mod delegate;
+mod descriptors;
 mod exchange;
 mod findings;
 mod flood;

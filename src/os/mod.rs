@@ -10,6 +10,7 @@ mod isolate;
 mod notify;
 mod opens;
 mod sharded;
+mod shares;
 mod socket;
 mod text;
 #[allow(unsafe_code)]
@@ -36,6 +37,7 @@ pub use isolate::{
 pub use notify::{Call, Notifier};
 pub use opens::{Watches, take_opens, watch_opens};
 pub use sharded::{SHARDS, Sharded};
+pub use shares::{Places, Share, Shares, share_of_descriptors};
 pub use socket::{connect_unix, has_hung_up, is_local, listen, listen_unix, reset_on_close, tune_tcp};
 pub use text::read_text;
 pub use trace::{follow, trace_on_spawn};

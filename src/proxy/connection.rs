@@ -1,6 +1,7 @@
 //! One client's connection, from when it is accepted until it ends or is cut.
 
 use std::io::ErrorKind;
+use std::os::fd::AsFd;
 use std::sync::Arc;
 
 use tokio::net::TcpStream;
@@ -26,13 +27,14 @@ pub struct Connection {
 impl Connection {
     pub async fn attend(proxy: Arc<Proxy>, stream: TcpStream, door: Door, mut client: Client) {
         let draining = proxy.draining.child_token();
-        let socket = match (client.arrive(), &door) {
+        let socket = match (client.arrive(stream.as_fd()), &door) {
             (Ok(()), Door::Tls(listener)) => {
                 let handshake = draining.run_until_cancelled(shake_hands(listener, stream, &mut client));
                 Box::pin(handshake).await.flatten()
             }
             (Ok(()), _) => Some(Socket::plain(stream)),
             (Err(refusal), _) => {
+                drop(stream);
                 Box::pin(client.refuse(Kind::Connect, Subject::default(), refusal)).await;
                 None
             }

@@ -57,6 +57,7 @@ pub async fn check(
     if held.is_empty() {
         return Ok(None);
     }
+    let held = &held[..held.len().min(MAX_COMMANDS)];
     let commands = parse(held).filter(|_| !head.headers.contains_key(CONTENT_ENCODING)).ok_or_else(|| {
         refusal("the refs of this push cannot be read: it is signed, compressed, malformed, or has over 1 MiB of them".into())
     })?;

@@ -25,7 +25,7 @@ use std::io;
 use std::net::IpAddr;
 use std::os::fd::AsFd;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use http_body_util::combinators::UnsyncBoxBody;
@@ -45,6 +45,7 @@ use connection::Connection;
 const HEAD_TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_HEAD: usize = 64 << 10;
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
+const WARN_EVERY: Duration = Duration::from_mins(1);
 
 pub struct Proxy {
     upstream: Arc<Upstream>,
@@ -100,11 +101,15 @@ impl Proxy {
         prepare(&listener)?;
         let proxy = self.clone();
         self.connections.spawn(async move {
+            let mut warned: Option<Instant> = None;
             while let Some(accepted) = proxy.draining.run_until_cancelled(listener.accept()).await {
                 match accepted {
                     Ok((stream, peer)) => proxy.spawn(stream, door.clone(), identify(peer.ip())),
                     Err(error) => {
-                        tracing::warn!("cannot accept a connection: {error}");
+                        if warned.is_none_or(|warned| warned.elapsed() >= WARN_EVERY) {
+                            tracing::warn!("cannot accept a connection: {error}");
+                            warned = Some(Instant::now());
+                        }
                         tokio::time::sleep(ACCEPT_RETRY).await;
                     }
                 }

@@ -14,7 +14,7 @@ use super::socket::Socket;
 use super::splice::Ends;
 use super::{Broken, Connection, HEAD_TIMEOUT, http1, http2, relay};
 use crate::gate::Permit;
-use crate::os;
+use crate::os::{self, Share};
 use crate::policy::{Destination, Mode, Reason, Refusal, Scheme};
 use crate::tls::ALPN_HTTP2;
 use crate::upstream::Upstream;
@@ -26,7 +26,7 @@ pub struct Tunnel {
     permit: Permit,
     destination: Destination,
     /// An inspected tunnel has none: each request in it gets its own permit and connection.
-    origin: Option<TcpStream>,
+    origin: Option<(TcpStream, Option<Share>)>,
 }
 
 impl Tunnel {
@@ -68,7 +68,8 @@ impl Tunnel {
                 }
             }
         }
-        let origin = Socket::plain(self.origin.ok_or(Broken)?);
+        let (origin, _share) = self.origin.ok_or(Broken)?;
+        let origin = Socket::plain(origin);
         origin.with_tcp(|tcp| os::reset_on_close(tcp, true))?;
         let [client_halves, origin_halves] = [socket, &origin].map(|end| (end.clone(), end.clone()));
         relay::both_ways(
@@ -84,7 +85,7 @@ impl Tunnel {
     async fn opening(&self, socket: &Socket) -> Result<Opening, Refusal> {
         let opening = match &self.origin {
             // Any protocol may pass, and in some the server speaks first.
-            Some(origin) if !self.permit.is_enforced() => {
+            Some((origin, _)) if !self.permit.is_enforced() => {
                 let mut greeting = [0];
                 let first = tokio::select! {
                     first = socket.peek() => first.unwrap_or_default(),

@@ -34,7 +34,7 @@ pub use redacted::{ask_for_redaction, redact, redact_messages};
 pub use resolver::Resolved;
 
 use crate::gate::Permit;
-use crate::os::root_cause;
+use crate::os::{Share, root_cause};
 use crate::policy::{Failure, Refusal};
 use crate::tls::Trust;
 use origin::{Connector, Origin};
@@ -86,8 +86,8 @@ impl Upstream {
         self.resolver.resolve(permit).await
     }
 
-    pub async fn connect(&self, permit: &Permit) -> Result<TcpStream, Refusal> {
-        Ok(self.route(permit).await?.stream)
+    pub async fn connect(&self, permit: &Permit) -> Result<(TcpStream, Option<Share>), Refusal> {
+        self.route(permit).await.map(|route| (route.stream, route.share))
     }
 
     /// Sends the request to the permit's destination; of the request's URL, only path and query count.

@@ -78,8 +78,8 @@ impl Connector {
     }
 
     pub async fn handshake(&self, asked: &policy::Request, route: Route) -> Result<Origin, Refusal> {
-        let Route { stream, way, relay } = route;
-        let stream = Patient::from(stream);
+        let Route { stream, way, relay, share } = route;
+        let stream = Patient::new(stream, share);
         let sender = match asked.scheme {
             Scheme::Http => start_http1(stream).await,
             Scheme::Https => match self.verify(asked, stream).await? {

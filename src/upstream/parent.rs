@@ -97,11 +97,11 @@ async fn read_status(stream: &mut TcpStream) -> io::Result<StatusCode> {
     let is_whole = |head: &[u8]| head.ends_with(b"\n\r\n") || head.ends_with(b"\n\n");
     while !is_whole(&head) {
         let (before, size) = (head.len(), stream.peek(&mut waiting).await?);
-        if size == 0 || before > MAX_HEAD {
-            return Err(io::Error::other("its answer ended early, or is over 16 KiB"));
-        }
         for byte in &waiting[..size] {
             head.extend((!is_whole(&head)).then_some(*byte));
+        }
+        if size == 0 || head.len() > MAX_HEAD {
+            return Err(io::Error::other("its answer ended early, or is over 16 KiB"));
         }
         stream.read_exact(&mut waiting[..head.len() - before]).await?;
     }

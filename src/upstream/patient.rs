@@ -8,15 +8,18 @@ use std::task::{Context, Poll, ready};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 
+use crate::os::Share;
+
 pub struct Patient {
     stream: TcpStream,
     /// The kernel reports a reset only once, and a read would then take it for a clean end.
     was_reset: bool,
+    _share: Option<Share>,
 }
 
-impl From<TcpStream> for Patient {
-    fn from(stream: TcpStream) -> Self {
-        Self { stream, was_reset: false }
+impl Patient {
+    pub fn new(stream: TcpStream, share: Option<Share>) -> Self {
+        Self { stream, was_reset: false, _share: share }
     }
 }
 

@@ -1,6 +1,7 @@
 //! Chooses the way to a permit's destination, and opens it.
 
 use std::net::IpAddr;
+use std::os::fd::AsFd;
 
 use http::header::{CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE};
 use http::{HeaderValue, Response, StatusCode};
@@ -8,6 +9,7 @@ use tokio::net::TcpStream;
 
 use super::{Parent, Upstream, dial};
 use crate::gate::{Permit, Way};
+use crate::os::Share;
 use crate::policy::{Destination, Failure, Reason, Refusal, Scheme};
 
 /// The proxy may take long to give up on each.
@@ -18,6 +20,8 @@ pub struct Route {
     pub way: Way,
     /// Set if the stream leads only to the proxy, which is to be asked for whole URLs.
     pub relay: Option<Relay>,
+    /// To be kept with the stream.
+    pub share: Option<Share>,
 }
 
 #[derive(Clone)]
@@ -29,6 +33,8 @@ impl Upstream {
     /// Looks the host up once, and goes to what was checked.
     pub(super) async fn route(&self, permit: &Permit) -> Result<Route, Refusal> {
         let to = permit.ask().destination().ok_or_else(|| Refusal::bad_request("a lookup has no port"))?;
+        // Both before and after: a lookup and a dial take descriptors too, and others may be taken meanwhile.
+        let share = permit.share_of_descriptors(None)?;
         let parent = self.parent.as_ref().filter(|parent| !parent.is_skipped_for(to, &[]));
         let addresses = match parent {
             Some(parent) if parent.resolves => self.resolver.vet(permit).await?,
@@ -39,10 +45,14 @@ impl Upstream {
             Some(parent) => Box::pin(self.by_address(permit, parent, to, addresses)).await?,
             None => {
                 let (stream, address) = dial::first_to_answer(permit, to, addresses).await?;
-                Route { stream, way: Way { address: Some(address), via: None }, relay: None }
+                Route { stream, way: Way { address: Some(address), via: None }, relay: None, share: None }
             }
         };
-        permit.go(&route.way).map(|()| route)
+        let share = match share {
+            None => permit.share_of_descriptors(Some(route.stream.as_fd()))?,
+            taken => taken,
+        };
+        permit.go(&route.way).map(|()| Route { share, ..route })
     }
 
     async fn by_address(
@@ -98,7 +108,8 @@ impl Upstream {
         if permit.is_gateway((own_address, parent.address.port).into()) {
             return Err(fail(&"it is this gateway"));
         }
-        Ok(Route { stream, way: Way { address, via: Some(parent.address.to_string().into()) }, relay: None })
+        let way = Way { address, via: Some(parent.address.to_string().into()) };
+        Ok(Route { stream, way, relay: None, share: None })
     }
 }
 

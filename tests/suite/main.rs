@@ -15,6 +15,7 @@ mod corporate;
 mod decisions;
 mod deploy;
 mod engines;
+mod faults;
 mod forwarding;
 mod identity;
 mod lab;

@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io::Write;
 use std::net::{Shutdown, SocketAddr, TcpStream};
-use std::process::Child;
+use std::process::{Child, Command};
 use std::sync::Arc;
 
 use rustix::process::Signal;
@@ -35,6 +35,11 @@ impl<'a> Gateway<'a> {
         {
             command.args([flag, "127.0.0.1:0"]);
         }
+        Self::of(lab, &mut command)
+    }
+
+    /// Runs a `serve` that has its listeners named, and waits until it is ready.
+    pub fn of(lab: &'a Lab, command: &mut Command) -> Self {
         let mut process = command.stderr(File::create(lab.path("serve.err")).unwrap()).spawn().unwrap();
         eventually(|| {
             assert!(process.try_wait().unwrap().is_none(), "{}", lab.read("serve.err"));

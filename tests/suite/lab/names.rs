@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::net::{IpAddr, SocketAddr, UdpSocket};
 use std::sync::Arc;
+use std::time::Duration;
 
 use hickory_resolver::proto::op::{Message, ResponseCode};
 use hickory_resolver::proto::rr::{RData, Record, RecordType};
@@ -18,6 +19,7 @@ struct State {
     answers: HashMap<String, Result<Vec<IpAddr>, ResponseCode>>,
     asked: Vec<String>,
     ignores_aaaa: bool,
+    delay: Option<(String, Duration)>,
 }
 
 impl Names {
@@ -32,7 +34,18 @@ impl Names {
                 if reply.queries[0].query_type() == RecordType::AAAA && state.lock().ignores_aaaa {
                     continue;
                 }
-                socket.send_to(&reply.to_vec().unwrap(), peer).unwrap();
+                let (name, reply) = (reply.queries[0].name().to_ascii(), reply.to_vec().unwrap());
+                match state.lock().delay.clone().filter(|(ending, _)| name.ends_with(ending)) {
+                    None => drop(socket.send_to(&reply, peer).unwrap()),
+                    Some((_, Duration::MAX)) => {}
+                    Some((_, delay)) => {
+                        let socket = socket.try_clone().unwrap();
+                        std::thread::spawn(move || {
+                            std::thread::sleep(delay);
+                            socket.send_to(&reply, peer)
+                        });
+                    }
+                }
             }
         });
         names
@@ -47,6 +60,11 @@ impl Names {
 
     pub fn ignore_aaaa(&self) {
         self.state.lock().ignores_aaaa = true;
+    }
+
+    /// In place of any earlier delay. With `Duration::MAX`, names with this ending get no answer.
+    pub fn delay(&self, ending: &str, delay: Duration) {
+        self.state.lock().delay = (!delay.is_zero()).then(|| (format!("{ending}."), delay));
     }
 
     pub fn fail(&self, name: &str, code: ResponseCode) {

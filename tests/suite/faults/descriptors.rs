@@ -1,0 +1,90 @@
+//! A gateway that runs out of file descriptors.
+
+use std::io::Write;
+use std::net::TcpStream;
+
+use rustix::process::{Pid, Resource, Rlimit, getrlimit, prlimit};
+use serde_json::json;
+
+use super::agent::{Agent, get, reply};
+use super::gauge::Gauge;
+use super::{Stalled, allowlist, frames, serve};
+use crate::lab::{Gateway, Lab, eventually};
+
+const LIMIT: u64 = 512;
+
+fn limit_to(gateway: &Gateway, current: Option<u64>) {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    let limit = Rlimit { current: current.or(maximum), maximum };
+    prlimit(Some(Pid::from_child(&gateway.process)), Resource::Nofile, limit).unwrap();
+}
+
+#[test]
+fn with_none_left_what_is_open_goes_on_and_the_rest_follows_once_there_are_some() {
+    let lab = Lab::new();
+    let gateway = serve(&lab, &lab.allow("old.test", ""));
+    let agent = Agent::well_behaved(&lab, &gateway);
+    let gauge = Gauge::new(&gateway, &agent);
+    let (mut open, mut tunnel) = (agent.send("").unwrap(), agent.tunnel("x.raw.test").unwrap());
+    let mut ask = |host: &str| get(&mut open, host, &lab.at(&format!("http://{host}:PORT/"))).unwrap();
+    ask("a.test").ok();
+
+    limit_to(&gateway, Some(3));
+    let mut waiting = agent.send("GET http://a.test:PORT/waited HTTP/1.1\r\n\r\n").unwrap();
+    ask("a.test").ok();
+    get(&mut tunnel, "x.raw.test", "/").unwrap().ok();
+    assert_ne!(ask("old.test").status, 200);
+    lab.write("allow.toml", allowlist(&lab) + &lab.allow("new.test", ""));
+    lab.event(json!({"event": "policy", "verdict": "error"}));
+    assert!(!lab.origin.targets().contains(&"/waited".into()));
+
+    limit_to(&gateway, None);
+    reply(&mut waiting).unwrap().ok();
+    eventually(|| ask("new.test").status == 200);
+    ask("old.test").refused("host_not_allowed");
+    gauge.assert_recovers(&agent);
+    assert!(lab.read("serve.err").matches("cannot accept").count() < 3);
+}
+
+/// `hoard` tries for more than there are, as another agent.
+fn others_are_served_beside<T>(hoard: impl Fn(&Agent) -> T) {
+    let (lab, origin) = (Lab::new(), Stalled::start());
+    let gateway = serve(&lab, &origin.entries(&lab));
+    let agent = Agent::well_behaved(&lab, &gateway);
+    let (gauge, mut hoarder) = (Gauge::new(&gateway, &agent), agent.neighbour());
+    limit_to(&gateway, Some(LIMIT));
+    hoarder.port = origin.port;
+    let held = hoard(&hoarder);
+    eventually(|| gauge.descriptors() as u64 > LIMIT * 3 / 4);
+    gauge.settle();
+    let (taken, slowest) = (gauge.descriptors(), agent.assert_served());
+    gateway.admin("/readyz").ok();
+    lab.event(json!({"agent": "127.0.0.3", "reason": "rate_limited"}));
+    drop((held, origin));
+    gauge.assert_recovers(&agent);
+    println!("{taken} of {LIMIT} descriptors in use; another agent was served within {slowest:.1?}");
+}
+
+#[test]
+fn silent_connections_cannot_take_the_last() {
+    others_are_served_beside(|hoarder| (0..2 * LIMIT).flat_map(|_| hoarder.send("")).collect::<Vec<_>>());
+}
+
+#[test]
+fn tunnels_cannot_take_the_last() {
+    others_are_served_beside(|hoarder| {
+        (0..LIMIT).flat_map(|_| hoarder.tunnel("tcp.stalled.test")).collect::<Vec<TcpStream>>()
+    });
+}
+
+#[test]
+fn streams_that_each_dial_cannot_take_the_last() {
+    others_are_served_beside(|hoarder| {
+        let (host, mut held) = (format!("stalled.test:{}", hoarder.port), Vec::new());
+        held.resize_with(6, || hoarder.http2("stalled.test").unwrap());
+        for stream in &mut held {
+            (0..128).for_each(|it| stream.write_all(&frames::request(2 * it + 1, &host, "/", &[])).unwrap());
+        }
+        held
+    });
+}

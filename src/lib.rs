@@ -13,6 +13,8 @@ mod config;
 mod credential;
 mod daemon;
 mod dns;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod gate;
 mod json;
 mod launcher;
@@ -37,6 +39,8 @@ mod tls;
 mod token;
 mod upstream;
 
+// Without it, most of the crate is left out of the fuzzer's slow build.
+#[cfg(not(fuzzing))]
 pub use cli::main;
 /// For the benchmarks.
 pub use {

@@ -36,6 +36,11 @@ use script::{Script, Source};
 use streams::Streams;
 use watch::{End, Signals};
 
+#[cfg(any(test, fuzzing))]
+pub mod parsers {
+    pub use super::screen::Screen;
+}
+
 pub const COULD_NOT_START: u8 = 125;
 
 /// For the output of a run that was cut short, whose reader may have stopped reading.

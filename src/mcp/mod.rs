@@ -24,6 +24,14 @@ pub use remote::answer as answer_for_remote;
 pub use survey::survey;
 pub use wrap::wrap;
 
+#[cfg(any(test, fuzzing))]
+pub mod parsers {
+    pub use super::events::Events;
+    pub use super::lines::Line;
+    pub use super::message::Message;
+    pub use super::redact::remove_hidden;
+}
+
 /// Of one message, in bytes.
 const MAX_FROM_CLIENT: usize = 4 << 20;
 const MAX_FROM_SERVER: usize = 16 << 20;

@@ -9,6 +9,8 @@ mod spool;
 mod upload;
 mod websocket;
 
+#[cfg(any(test, fuzzing))]
+pub use grpc::Envelopes;
 pub use intake::discard_upload;
 pub use scanning::Scanning;
 pub use sieve::{Sieve, Sifted, sift};

@@ -14,10 +14,9 @@ use http_body_util::combinators::UnsyncBoxBody;
 use hyper::body::{Body, Frame, Incoming, SizeHint};
 use tokio::time::timeout;
 
-use super::grpc::Envelopes;
 use super::intake::Intake;
 use super::spool::Spool;
-use super::{HOLD, Scanning, Sifted, head};
+use super::{HOLD, Scanning, Sifted, grpc, head};
 use crate::gate::{Held, Permit, Refused};
 use crate::policy::{OnSecret, Refusal};
 use crate::scan::{self, Coding, Unscannable};
@@ -65,7 +64,7 @@ impl Upload {
     }
 
     async fn hold(&mut self, head: &mut Parts, has_left: &(dyn Fn() -> bool + Sync)) -> Result<(), Refusal> {
-        let (permit, envelopes) = (self.permit.clone(), Envelopes::of(&self.permit, &head.headers));
+        let (permit, envelopes) = (self.permit.clone(), grpc::scanning(&self.permit, &head.headers));
         let is_stream = envelopes.is_some();
         if let Some(mut intake) = self.intake.take() {
             if permit.entry().terms.on_secret == OnSecret::Redact && permit.is_enforced() {

@@ -20,9 +20,9 @@ const MAX_LOGGED_NAME: usize = 128;
 
 /// What comes before the pack.
 #[derive(Default)]
-struct Commands {
+pub struct Commands {
     /// Each ref, and whether it is to be deleted.
-    updates: Vec<(String, bool)>,
+    pub updates: Vec<(String, bool)>,
     capabilities: String,
 }
 
@@ -111,7 +111,7 @@ fn is_push(head: &Parts) -> bool {
 }
 
 /// `next` is where the first line that was not yet whole begins. Something that is no line ends the wait too.
-fn reaches_flush(bytes: &[u8], next: &mut usize) -> bool {
+pub fn reaches_flush(bytes: &[u8], next: &mut usize) -> bool {
     while let Some(prefix) = bytes.get(*next..*next + FLUSH.len()) {
         let Some(length) = line_length(prefix) else { return true };
         *next += length;
@@ -125,7 +125,7 @@ fn line_length(prefix: &[u8]) -> Option<usize> {
     usize::from_str_radix(digits, 16).ok().filter(|length| *length > FLUSH.len())
 }
 
-fn parse(mut bytes: &[u8]) -> Option<Commands> {
+pub fn parse(mut bytes: &[u8]) -> Option<Commands> {
     let is_id = |id: &str| [40, 64].contains(&id.len()) && id.bytes().all(|byte| byte.is_ascii_hexdigit());
     let mut commands = Commands::default();
     while !bytes.starts_with(FLUSH) {
@@ -149,7 +149,7 @@ fn parse(mut bytes: &[u8]) -> Option<Commands> {
 }
 
 impl Commands {
-    fn report<'a>(&'a self, reason: impl Fn(&'a (String, bool)) -> String) -> Vec<u8> {
+    pub fn report<'a>(&'a self, reason: impl Fn(&'a (String, bool)) -> String) -> Vec<u8> {
         let line = |text: &[u8]| [format!("{:04x}", text.len() + FLUSH.len()).as_bytes(), text].concat();
         let refusals =
             self.updates.iter().map(|update| format!("ng {} {:.MAX_NAME$}\n", update.0, reason(update)));

@@ -1,7 +1,7 @@
 //! Reads a ClientHello, however it is split, and keeps a copy for a tunnel to pass on.
 
 use rustls::server::{Accepted, Acceptor};
-use tokio::io::AsyncReadExt;
+use tokio::io::{AsyncRead, AsyncReadExt};
 
 use super::socket::Socket;
 use crate::policy::{Reason, Refusal};
@@ -26,6 +26,13 @@ impl Hello {
 }
 
 pub async fn read(socket: &mut Socket) -> Result<Hello, Refusal> {
+    let (hello, rest) = read_from(socket).await?;
+    socket.unread(&rest);
+    Ok(hello)
+}
+
+/// Also returns what was read past it.
+pub async fn read_from(socket: &mut (impl AsyncRead + Unpin)) -> Result<(Hello, Vec<u8>), Refusal> {
     let malformed = || Refusal::bad_request("the tunnel does not begin with a TLS 1.2 or 1.3 ClientHello");
     let (mut acceptor, mut bytes, mut parsed_to) = (Acceptor::default(), Vec::new(), 0);
     while bytes.len() < MAX_SIZE {
@@ -38,8 +45,8 @@ pub async fn read(socket: &mut Socket) -> Result<Hello, Refusal> {
         }
         parsed_to += acceptor.read_tls(&mut &bytes[parsed_to..]).map_err(|_| malformed())?;
         if let Some(parsed) = acceptor.accept().map_err(|_| malformed())? {
-            socket.unread(&bytes.split_off(parsed_to));
-            return Ok(Hello { parsed, bytes });
+            let rest = bytes.split_off(parsed_to);
+            return Ok((Hello { parsed, bytes }, rest));
         }
     }
     Err(malformed())

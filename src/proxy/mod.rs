@@ -41,6 +41,15 @@ use crate::tls::{self, Leaves};
 use crate::upstream::Upstream;
 use connection::Connection;
 
+#[cfg(any(test, fuzzing))]
+pub mod parsers {
+    pub use super::git::{parse as parse_push, reaches_flush};
+    pub use super::hello::read_from as read_hello;
+    pub use super::login::password;
+    pub use super::parse::ask;
+    pub use super::socks::negotiate;
+}
+
 /// For a request's head, a TLS handshake, and the silence between two requests.
 const HEAD_TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_HEAD: usize = 64 << 10;

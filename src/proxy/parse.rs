@@ -3,7 +3,7 @@
 use http::header::{HOST, UPGRADE};
 use http::uri::{self, PathAndQuery};
 use http::{Method, Request, Uri};
-use hyper::body::{Body, Incoming};
+use hyper::body::Body;
 
 use super::headers;
 use crate::policy::{self, Ask, Authority, BodySize, Destination, Refusal, Scheme};
@@ -15,7 +15,7 @@ const MAX_METHOD: usize = 32;
 pub struct UserInfo(pub String);
 
 /// Leaves the request with only the path and query that were judged as its URL.
-pub fn ask(request: &mut Request<Incoming>, inside: Option<&(Scheme, Destination)>) -> Result<Ask, Refusal> {
+pub fn ask(request: &mut Request<impl Body>, inside: Option<&(Scheme, Destination)>) -> Result<Ask, Refusal> {
     if request.method() == Method::CONNECT {
         return connect(request, inside.is_some()).map(Ask::Connect);
     }
@@ -57,7 +57,7 @@ pub fn ask(request: &mut Request<Incoming>, inside: Option<&(Scheme, Destination
     Ok(Ask::Request(asked))
 }
 
-fn connect(request: &Request<Incoming>, is_nested: bool) -> Result<Destination, Refusal> {
+fn connect(request: &Request<impl Body>, is_nested: bool) -> Result<Destination, Refusal> {
     if is_nested {
         return Err(Refusal::bad_request("CONNECT is not allowed inside a tunnel"));
     }
@@ -85,7 +85,7 @@ fn target(method: &Method, uri: &Uri) -> Result<PathAndQuery, Refusal> {
     target.ok_or_else(|| Refusal::bad_request("the path must start with /"))
 }
 
-fn host_header(request: &Request<Incoming>) -> Result<Option<Authority>, Refusal> {
+fn host_header(request: &Request<impl Body>) -> Result<Option<Authority>, Refusal> {
     let mut values = request.headers().get_all(HOST).iter();
     match (values.next(), values.next()) {
         (Some(_), Some(_)) => Err(Refusal::bad_request("there is more than one Host header")),

@@ -30,7 +30,7 @@ enum Reply {
 }
 
 /// What is wrong with a request, and the bytes that say so.
-struct Malformed(String, Vec<u8>);
+pub struct Malformed(String, Vec<u8>);
 
 /// SOCKS4 too, so that it is refused in its own terms.
 pub fn begins_with(byte: u8) -> bool {
@@ -60,7 +60,7 @@ pub async fn serve(connection: &Arc<Connection>) -> Result<(), Broken> {
 }
 
 /// Also returns the password, if one came with the destination.
-async fn negotiate(
+pub async fn negotiate(
     client: &mut (impl AsyncRead + AsyncWrite + Unpin),
 ) -> Result<(Destination, Option<Vec<u8>>), Malformed> {
     if client.read_u8().await? != VERSION {

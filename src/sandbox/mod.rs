@@ -37,6 +37,12 @@ use crate::os::{FileError, Parcel};
 use protocol::Job;
 use runtime::{Launched, Link};
 
+#[cfg(any(test, fuzzing))]
+pub mod parsers {
+    pub use super::init::bypass::parse_address;
+    pub use super::relay::from_outside;
+}
+
 /// Where a sandbox has egressd's own files.
 const OWN_FILES: &str = "/run/egressd";
 

@@ -96,7 +96,7 @@ fn destination(Call { thread, number, arguments }: &Call) -> Option<SocketAddr> 
     parse_address(&address[..size])
 }
 
-fn parse_address(bytes: &[u8]) -> Option<SocketAddr> {
+pub fn parse_address(bytes: &[u8]) -> Option<SocketAddr> {
     let (family, rest) = bytes.split_first_chunk()?;
     let (port, rest) = rest.split_first_chunk()?;
     let address = match i32::from(u16::from_ne_bytes(*family)) {

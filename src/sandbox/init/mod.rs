@@ -3,7 +3,7 @@
 //!
 //! The command has the same user, but cannot trace this process or read its memory.
 
-mod bypass;
+pub(super) mod bypass;
 mod command;
 mod home;
 mod seccomp;

@@ -20,14 +20,16 @@ macro_rules! fixture {
 const SEGMENT: &str = "audit/20261225-225853-469067-5e1a.000001.jsonl";
 const SEALED: &str = fixture!("tools-state/audit/20261225-225853-469067-5e1a.000001.jsonl");
 
-pub static FOLDER: LazyLock<PathBuf> =
-    LazyLock::new(|| std::env::temp_dir().join(format!("egressd-fuzz-{}", hex::encode(crate::os::random::<8>()))));
+pub static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
+    std::env::temp_dir().join(format!("egressd-fuzz-{}", hex::encode(crate::os::random::<8>())))
+});
 
 pub const ALLOWLIST: Target = Target {
     name: "allowlist",
     run: allowlist,
     seeds: || {
-        let with_list = concat!(fixture!("allowlist.toml"), "\x0c0.0.0.0 a.test b.test # c\n*.d.test\n||e.test^");
+        let with_list =
+            concat!(fixture!("allowlist.toml"), "\x0c0.0.0.0 a.test b.test # c\n*.d.test\n||e.test^");
         each([with_list, fixture!("allowlist-tools.toml"), fixture!("allowlist-broker.toml")])
     },
 };
@@ -36,7 +38,14 @@ pub const CONFIG: Target = Target {
     run: settings,
     seeds: || {
         let (plain, broker) = (fixture!("egressd.toml"), fixture!("egressd-broker.toml"));
-        each([plain, broker, fixture!("egressd-tools.toml"), fixture!("oversight/egressd.toml"), "1.5 GiB", "1h30m"])
+        each([
+            plain,
+            broker,
+            fixture!("egressd-tools.toml"),
+            fixture!("oversight/egressd.toml"),
+            "1.5 GiB",
+            "1h30m",
+        ])
     },
 };
 pub const IMPORT: Target = Target {
@@ -62,7 +71,10 @@ pub const LOG: Target = Target {
 
 fn write(name: &str, content: &[u8]) -> PathBuf {
     let path = FOLDER.join(name);
-    fs::create_dir_all(path.parent().unwrap()).and_then(|()| fs::write(&path, content)).map(|()| path).unwrap()
+    fs::create_dir_all(path.parent().unwrap())
+        .and_then(|()| fs::write(&path, content))
+        .map(|()| path)
+        .unwrap()
 }
 
 fn with_config(text: &[u8]) -> Flags {
@@ -73,7 +85,9 @@ fn with_config(text: &[u8]) -> Flags {
 
 pub fn load_allowlist(text: &[u8]) -> Result<Arc<Profile>, Problems> {
     write("allow.toml", text);
-    Config::load(&with_config(b"allowlists = ['allow.toml']")).0.map(|config| config.policy.profiles()[0].clone())
+    Config::load(&with_config(b"allowlists = ['allow.toml']"))
+        .0
+        .map(|config| config.policy.profiles()[0].clone())
 }
 
 /// After a form feed comes a deny list. Whatever is loaded has a port, an owner and a reason.

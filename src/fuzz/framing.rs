@@ -19,10 +19,15 @@ pub const GIT: Target = Target {
 pub const WEBSOCKET: Target = Target {
     name: "websocket",
     run: websocket,
-    seeds: || each([&b"\x01\x82keyshi\x89\x01p\x80\x83KEYSyou"[..], b"\x82\x7e\0\x02ab\x88\x7f\0\0\0\0\0\0\0\0"]),
+    seeds: || {
+        each([&b"\x01\x82keyshi\x89\x01p\x80\x83KEYSyou"[..], b"\x82\x7e\0\x02ab\x88\x7f\0\0\0\0\0\0\0\0"])
+    },
 };
-pub const GRPC: Target =
-    Target { name: "grpc", run: grpc, seeds: || each([&b"\0\0\0\0\x02hi\x01\0\0\0\0\0\0\0\0\x09cut"[..], b"{}"]) };
+pub const GRPC: Target = Target {
+    name: "grpc",
+    run: grpc,
+    seeds: || each([&b"\0\0\0\0\x02hi\x01\0\0\0\0\0\0\0\0\x09cut"[..], b"{}"]),
+};
 
 /// Overwrites all that it is shown, so that what went round it stands out.
 struct Stars;
@@ -75,7 +80,9 @@ fn websocket(input: &[u8]) {
         let length = wide.iter().map(|byte| usize::from(*byte)).reduce(|length, byte| length << 8 | byte);
         let key = if second < 0x80 { &[0] } else { rest.split_off(..4).unwrap() };
         let payload = rest.split_off(..length.unwrap_or((second & 0x7f).into())).unwrap();
-        assert!(first & 0x70 == 0 && payload.iter().zip(key.iter().cycle()).all(|(byte, key)| byte ^ key == b'*'));
+        assert!(
+            first & 0x70 == 0 && payload.iter().zip(key.iter().cycle()).all(|(byte, key)| byte ^ key == b'*')
+        );
     }
     assert!(rest.is_empty() && shown.len() <= input.len());
 }

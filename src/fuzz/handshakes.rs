@@ -33,7 +33,8 @@ pub const HELLO: Target = Target {
     name: "hello",
     run: hello,
     seeds: || {
-        let builder = ClientConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into());
+        let builder =
+            ClientConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into());
         let builder = builder.with_protocol_versions(&[&rustls::version::TLS12]).unwrap();
         let config = Arc::new(builder.with_root_certificates(RootCertStore::empty()).with_no_client_auth());
         let mut hello = Vec::new();
@@ -48,11 +49,13 @@ fn request(input: &[u8]) {
     let mut lines = text.lines();
     let (method, target) = lines.next().and_then(|line| line.split_once(' ')).unwrap_or_default();
     let fields = lines.filter_map(|line| line.split_once(": "));
-    let head = fields.fold(Request::builder().method(method).uri(target), |head, (name, value)| {
-        head.header(name, value)
-    });
+    let head = fields
+        .fold(Request::builder().method(method).uri(target), |head, (name, value)| head.header(name, value));
     let Ok(request) = head.body(String::new()) else { return };
-    assert_eq!(parsers::password(request.headers()).is_some(), request.headers().contains_key("proxy-authorization"));
+    assert_eq!(
+        parsers::password(request.headers()).is_some(),
+        request.headers().contains_key("proxy-authorization")
+    );
 
     let tunnel = (Scheme::Https, Destination { host: "tunnel.test".parse().unwrap(), port: 443 });
     for inside in [None, Some(&tunnel)] {
@@ -77,7 +80,9 @@ fn socks(input: &[u8]) {
     };
     let Some((asked, left)) = negotiate(input) else { return };
     let request = &input[..input.len() - left];
-    assert!(request.ends_with(&asked.0.port.to_be_bytes()) && negotiate(&request[..request.len() - 1]).is_none());
+    assert!(
+        request.ends_with(&asked.0.port.to_be_bytes()) && negotiate(&request[..request.len() - 1]).is_none()
+    );
     assert_eq!(asked.0.host.to_string().parse(), Ok(asked.0.host.clone()));
     assert_eq!(negotiate(request), Some((asked, 0)));
 }

@@ -10,7 +10,9 @@ use crate::mcp::parsers::{Events, Line, Message, remove_hidden};
 pub const JSON: Target = Target {
     name: "json",
     run: json,
-    seeds: || each([r#"{"a\"1":[-1.50e+3,"\ud83d\ude00\u200b",true,null],"b":{}}"#, r#"["\ud83d\\ud83d",1]"#]),
+    seeds: || {
+        each([r#"{"a\"1":[-1.50e+3,"\ud83d\ude00\u200b",true,null],"b":{}}"#, r#"["\ud83d\\ud83d",1]"#])
+    },
 };
 pub const MCP: Target = Target {
     name: "mcp",
@@ -25,7 +27,11 @@ pub const MCP: Target = Target {
 pub const EVENTS: Target = Target {
     name: "events",
     run: events,
-    seeds: || each(["\u{feff}data: 1\r\n\r\n: alive\revent: endpoint\rdata: x\r\revent:message\ndata:[\ndata:]\n\n"]),
+    seeds: || {
+        each([
+            "\u{feff}data: 1\r\n\r\n: alive\revent: endpoint\rdata: x\r\revent:message\ndata:[\ndata:]\n\n",
+        ])
+    },
 };
 
 /// What is written means to another parser what was read, and is read back the same.
@@ -60,7 +66,9 @@ fn events(input: &[u8]) {
     });
     assert_eq!(whole, cut);
     let mut from = BufReader::with_capacity(piece_size(input), input);
-    for sent in input.split_inclusive(|byte| *byte == b'\n').map(|line| line.strip_suffix(b"\n").unwrap_or(line)) {
+    for sent in
+        input.split_inclusive(|byte| *byte == b'\n').map(|line| line.strip_suffix(b"\n").unwrap_or(line))
+    {
         let line = at_once(Line::read(&mut from, 100)).unwrap().unwrap();
         assert!(if sent.len() > 100 { line.is_cut && line.bytes.len() <= 1024 } else { line.bytes == sent });
     }

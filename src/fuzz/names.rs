@@ -9,19 +9,30 @@ use url::Url;
 
 use super::{Target, each, files};
 use crate::config::parse_host;
-use crate::policy::{Ask, Authority, PathPattern, Profile, Reach, RefPattern, Request, Wildcard, parse_range};
+use crate::policy::{
+    Ask, Authority, PathPattern, Profile, Reach, RefPattern, Request, Wildcard, parse_range,
+};
 
 pub const HOST: Target = Target {
     name: "host",
     run: host,
     seeds: || {
-        each(["A.Test.:443", "[::ffff:1.2.3.4]", "bücher.test", "u:p@0x7f.1", "https://*.a.test/", "10.0.0.0/8"])
+        each([
+            "A.Test.:443",
+            "[::ffff:1.2.3.4]",
+            "bücher.test",
+            "u:p@0x7f.1",
+            "https://*.a.test/",
+            "10.0.0.0/8",
+        ])
     },
 };
 pub const PATH: Target = Target {
     name: "path",
     run: path,
-    seeds: || each(["/pub/a%2fb;c/./%252e", "/pub/x/../y?z", "//a.test/pub/x", "https://u@a.test:443/pub/#x"]),
+    seeds: || {
+        each(["/pub/a%2fb;c/./%252e", "/pub/x/../y?z", "//a.test/pub/x", "https://u@a.test:443/pub/#x"])
+    },
 };
 pub const GLOB: Target = Target {
     name: "glob",
@@ -36,7 +47,9 @@ fn host(input: &[u8]) {
         assert!(shown.bytes().all(|byte| byte.is_ascii_graphic() && !byte.is_ascii_uppercase()));
         assert_eq!(shown.parse(), Ok(authority.clone()));
         // No resolver can take a name for an address.
-        if let (Some(name), Ok(other)) = (authority.host.name(), url::Host::parse(&authority.host.to_string())) {
+        if let (Some(name), Ok(other)) =
+            (authority.host.name(), url::Host::parse(&authority.host.to_string()))
+        {
             assert_eq!(other, url::Host::Domain(name.to_owned()));
         }
     }
@@ -57,7 +70,8 @@ fn path(input: &[u8]) {
         let entry = b"[[allow]]\nhost = 'a.test'\npaths = ['/pub/**']\nowner = 'o'\nreason = 'r'";
         files::load_allowlist(entry).unwrap()
     });
-    let (base, text, now) = ("https://a.test/pub/from", String::from_utf8_lossy(input), Timestamp::UNIX_EPOCH);
+    let (base, text, now) =
+        ("https://a.test/pub/from", String::from_utf8_lossy(input), Timestamp::UNIX_EPOCH);
     let assert_inside = |url: Url| {
         assert_eq!(url.origin().ascii_serialization().to_lowercase().trim_end_matches('.'), "https://a.test");
         let mut depth = Vec::new();
@@ -108,5 +122,7 @@ fn fits(pattern: &str, text: &str) -> bool {
     let Some((first, rest)) = pattern.split_once('*') else { return pattern == text };
     let (middle, last) = rest.rsplit_once('*').unwrap_or(("", rest));
     let between = text.strip_prefix(first).and_then(|text| text.strip_suffix(last));
-    between.and_then(|text| middle.split('*').try_fold(text, |text, part| Some(text.split_once(part)?.1))).is_some()
+    between
+        .and_then(|text| middle.split('*').try_fold(text, |text, part| Some(text.split_once(part)?.1)))
+        .is_some()
 }

@@ -17,7 +17,8 @@ pub const RELAY: Target = Target {
             [&[0, 0, payload.len() as u8, kind, flags, 0, 0, 0, id], payload].concat()
         };
         let stream = |id: u8, purpose: &str, data: &str| {
-            let head = [b"\x83\x86\x84\x01\x01a\0\x07purpose", &[purpose.len() as u8][..], purpose.as_bytes()];
+            let head =
+                [b"\x83\x86\x84\x01\x01a\0\x07purpose", &[purpose.len() as u8][..], purpose.as_bytes()];
             [frame(1, 4, id, &head.concat()), frame(0, 0, id, data.as_bytes())].concat()
         };
         let streams = [
@@ -31,7 +32,9 @@ pub const RELAY: Target = Target {
 pub const SANDBOX: Target = Target {
     name: "sandbox",
     run: |input| [address, terminal].iter().for_each(|check| check(input)),
-    seeds: || each([&b"\x02\0\0\x50\x7f\0\0\x01"[..], b"\x1b[1;38:5:2mcaf\xc3\xa9\x1b]52;c;eA==\x07\x1b[6n\r\n"]),
+    seeds: || {
+        each([&b"\x02\0\0\x50\x7f\0\0\x01"[..], b"\x1b[1;38:5:2mcaf\xc3\xa9\x1b]52;c;eA==\x07\x1b[6n\r\n"])
+    },
 };
 
 /// The input is HTTP/2's frames. The relay ends when they do, and no report brings more than one descriptor.
@@ -52,8 +55,12 @@ fn relay(input: &[u8]) {
 
 fn address(input: &[u8]) {
     match parse_address(input) {
-        Some(SocketAddr::V4(to)) => assert!([4, 20].iter().any(|at| input[*at..].starts_with(&to.ip().octets()))),
-        Some(SocketAddr::V6(to)) => assert!(to.ip().to_ipv4_mapped().is_none() && to.ip().octets() == input[8..24]),
+        Some(SocketAddr::V4(to)) => {
+            assert!([4, 20].iter().any(|at| input[*at..].starts_with(&to.ip().octets())))
+        }
+        Some(SocketAddr::V6(to)) => {
+            assert!(to.ip().to_ipv4_mapped().is_none() && to.ip().octets() == input[8..24])
+        }
         None => assert!(input.len() < 8 || !input.starts_with(&(libc::AF_INET as u16).to_ne_bytes())),
     }
 }

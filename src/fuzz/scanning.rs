@@ -49,7 +49,8 @@ fn paced(bytes: &[u8]) -> impl Iterator<Item = (&[u8], Pace)> {
 
 /// What goes on, with each finding overwritten, and whether there was a finding or a fault.
 fn screened(bytes: &[u8], declared: &[Coding]) -> (Vec<u8>, bool) {
-    let (mut screen, mut sent, mut is_stopped) = (Screen::new(Lexicon::default(), declared), Vec::new(), false);
+    let (mut screen, mut sent, mut is_stopped) =
+        (Screen::new(Lexicon::default(), declared), Vec::new(), false);
     for (piece, pace) in paced(bytes) {
         let scan = screen.push(piece, pace);
         if scan.fault.is_some() {
@@ -89,7 +90,9 @@ fn redact(input: &[u8]) {
     static NEEDLES: LazyLock<Arc<Needles>> = LazyLock::new(|| Needles::new([SECRET]).into());
     let wanted = ["email", "phone", "card", "iban", "secret", "field:ssn"].map(|name| name.parse().unwrap());
     let mut redactor = Redactor::new(&wanted, Lexicon::default());
-    if let Ok(shown) = paced(input).map(|(piece, pace)| redactor.pass(piece, pace)).collect::<Result<Vec<_>, _>>() {
+    if let Ok(shown) =
+        paced(input).map(|(piece, pace)| redactor.pass(piece, pace)).collect::<Result<Vec<_>, _>>()
+    {
         let (shown, is_json) = (shown.concat(), |text| serde_json::from_slice::<IgnoredAny>(text).is_ok());
         assert!(shown.len() == input.len() && (shown == input || !redactor.masked.is_empty()));
         assert!(is_json(&shown) || !is_json(input), "{}", shown.escape_ascii());

@@ -30,8 +30,10 @@ pub fn scanning(permit: &Permit, headers: &HeaderMap) -> Option<impl Sieve + use
     let kind = headers.get(CONTENT_TYPE)?.to_str().ok()?.to_ascii_lowercase();
     let is_enveloped = (kind.starts_with("application/grpc") && !kind.contains("-text"))
         || kind.starts_with("application/connect+");
-    let named = ["grpc-encoding", "connect-content-encoding"].into_iter().flat_map(|name| headers.get_all(name));
-    let (permit, codings) = (is_enveloped.then(|| permit.clone())?, Coding::list(named.map(|value| value.as_bytes())));
+    let named =
+        ["grpc-encoding", "connect-content-encoding"].into_iter().flat_map(|name| headers.get_all(name));
+    let (permit, codings) =
+        (is_enveloped.then(|| permit.clone())?, Coding::list(named.map(|value| value.as_bytes())));
     Some(Envelopes::new(move |content| match content {
         Content::Message { is_compressed: true } => {
             Scanning::new(&permit, "message", codings.as_deref().map_err(|fault| *fault))

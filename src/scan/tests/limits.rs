@@ -29,6 +29,7 @@ fn broken_compression_is_a_fault_only_where_it_is_declared() {
         }
     }
     assert_eq!(Coding::list([&b"GZIP , identity"[..], b"br"]), Ok(vec![Coding::Gzip, Coding::Brotli]));
+    assert_eq!([3, 4].map(|count| Coding::list(vec![&b"gzip"[..]; count]).is_ok()), [true, false]);
     assert_eq!(Coding::list([&b"snappy"[..]]), Err(Unscannable::UnknownCoding));
 }
 

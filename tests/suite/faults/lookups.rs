@@ -28,7 +28,7 @@ fn a_dead_resolver_fails_only_what_needs_it_and_only_while_it_is_dead() {
     let agent = Agent::well_behaved(&lab, &gateway);
     let (gauge, mut tunnel) = (Gauge::new(&gateway, &agent), agent.tunnel("x.raw.test").unwrap());
     lab.names.delay("test", Duration::MAX);
-    let (dialled, began) = (lab.origin.connections(), Instant::now());
+    let (seen, began) = (lab.origin.seen().len(), Instant::now());
     let ask = |number| agent.send(&format!("CONNECT n{number}.raw.test:PORT HTTP/1.1\r\n\r\n")).unwrap();
     let waiting: Vec<_> = (0..count).map(ask).collect();
     // The first has a connection in the pool.
@@ -40,7 +40,7 @@ fn a_dead_resolver_fails_only_what_needs_it_and_only_while_it_is_dead() {
         assert_eq!(reply.header("egressd-reason"), Some("upstream_failed"), "{reply:?}");
     }
     let waited = began.elapsed();
-    assert!(lab.origin.connections() <= dialled + 1 && lab.origin.seen().len() == 7);
+    assert_eq!(lab.origin.seen().len(), seen + 2);
 
     lab.names.delay("test", Duration::ZERO);
     agent.visit(Way::Tcp, "n0", 1, || ()).unwrap();

@@ -5,7 +5,7 @@ use std::io::{Read, Write};
 use serde_json::json;
 
 use super::{assert_edge, padded};
-use crate::faults::agent::{Agent, reply};
+use crate::faults::agent::{Agent, Way, reply};
 use crate::faults::{frames, serve};
 use crate::lab::{Gateway, Lab, RawOrigin, Reply, TOKEN, eventually, read_until};
 
@@ -209,6 +209,19 @@ fn what_an_event_keeps() {
         let secrets: String = (0..count).map(|number| format!("{}{number:02} ", &TOKEN[..38])).collect();
         done(&post("http://logged.test:PORT/", "", &secrets))["findings"].as_array().unwrap().len() == count
     });
+}
+
+#[test]
+fn denials_that_get_an_event_each() {
+    let lab = Lab::new();
+    let gateway = serve(&lab, "");
+    let agent = Agent::well_behaved(&lab, &gateway);
+    agent.visit(Way::Refused, "under", 200, || ()).unwrap();
+    agent.neighbour().visit(Way::Refused, "over", 300, || ()).unwrap();
+    gateway.stop();
+    let whole = |agent| lab.events(json!({"event": "request", "agent": agent, "count": null})).len();
+    assert!(whole("127.0.0.2") == 200 && (200..300).contains(&whole("127.0.0.3")));
+    lab.assert_nothing_left();
 }
 
 #[test]

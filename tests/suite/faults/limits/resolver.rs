@@ -9,7 +9,7 @@ use crate::faults::agent::{Agent, query};
 use crate::faults::serve;
 use crate::lab::Lab;
 
-fn ask(stream: &mut (impl Read + Write), query: &[u8]) -> Option<Message> {
+pub fn ask(stream: &mut (impl Read + Write), query: &[u8]) -> Option<Message> {
     let mut length = (query.len() as u16).to_be_bytes();
     stream.write_all(&[&length, query].concat()).and_then(|()| stream.read_exact(&mut length)).ok()?;
     let mut answer = vec![0; u16::from_be_bytes(length).into()];

@@ -20,6 +20,11 @@ fn values_in_a_config() {
     assert_edge(1000, |count| is_valid(format!("[alerts.repeated_blocks]\ncount = {count}")));
     assert_edge(128, |count| is_valid(format!("[alerts.dns_tunnel]\ncount = {count}")));
     assert_edge(64, |size| is_valid(format!("[mcp.{}]\ncommand = ['/bin/true']", "x".repeat(size))));
+    assert_edge(500, |count| {
+        let repositories = Vec::from_iter((0..count).map(|number| format!("acme/r{number}")));
+        let app = "[credentials.a.source.github_app]\napp_id = '1'\nprivate_key = { env = 'KEY' }";
+        is_valid(format!("{app}\nrepositories = {repositories:?}\npermissions = ['contents:read']"))
+    });
     assert_edge(31, |size| {
         lab.write("identity.key", "k".repeat(size));
         lab.write("egressd.toml", "[identity]\nkey = 'identity.key'");

@@ -7,7 +7,8 @@ use std::time::{Duration, Instant};
 use rustix::process::Signal;
 use serde_json::json;
 
-use crate::faults::agent::{Agent, Way, reply};
+use super::resolver;
+use crate::faults::agent::{Agent, Way, query, reply};
 use crate::faults::{Stalled, frames, serve};
 use crate::lab::{self, Gateway, Lab, PATIENCE, RawOrigin, read_until};
 
@@ -64,6 +65,17 @@ fn those_of_up_to_ten_seconds() {
         ("a connect", 10, &|| until_told(get(format!("http://deaf.test:{port}/")), "in 10 seconds")),
         ("an origin's TLS", 10, &|| until_told(get(format!("https://stalled.test:{}/", origin.port)), "TLS")),
         ("a query over TCP", 5, &|| until_closed(patient(agent.connect(gateway.dns).unwrap()))),
+        ("a place among the resolver's connections", 5, &|| {
+            let lab = Lab::new();
+            let gateway = serve(&lab, "");
+            let mut agent = Agent::well_behaved(&lab, &gateway);
+            let connect = |number: u32| {
+                agent.address = [127, 1, 0, (number / 32) as u8].into();
+                agent.connect(gateway.dns).unwrap()
+            };
+            let mut open: Vec<_> = (0..1025).map(connect).collect();
+            resolver::ask(&mut open[1024], &query("a.test")).unwrap();
+        }),
         ("a head for the admin port", 10, &|| until_closed(patient(to_admin("GET /")))),
         ("a body for the admin port", 10, &|| {
             let head =

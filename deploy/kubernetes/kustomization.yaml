@@ -4,6 +4,7 @@ resources:
   - namespaces.yaml
   - network-policies.yaml
   - gateway.yaml
+  - store.yaml
 images:
   - name: egressd
     newName: registry.example.com/egressd

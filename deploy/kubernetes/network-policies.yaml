@@ -29,3 +29,17 @@ spec:
         - namespaceSelector:
             matchLabels: { kubernetes.io/metadata.name: monitoring }
       ports: [{ port: 9128 }]
+---
+# Whoever can write to the store can approve a request, or lift a block.
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata: { name: store, namespace: egressd }
+spec:
+  podSelector:
+    matchLabels: { app.kubernetes.io/name: store }
+  policyTypes: [Ingress, Egress]
+  ingress:
+    - from:
+        - podSelector:
+            matchLabels: { app.kubernetes.io/name: egressd }
+      ports: [{ port: 6379 }]

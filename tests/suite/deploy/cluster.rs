@@ -35,7 +35,7 @@ pub fn start(host: &Host) {
         curl -fsk --retry 120 --retry-delay 1 --retry-all-errors --oauth2-bearer lab https://127.0.0.1:6443/readyz ||
             {{ docker logs etcd; docker logs kube-apiserver; exit 1; }}
         start kube-controller-manager --kubeconfig config --secure-port 0 --leader-elect=false \
-            --controllers statefulset,serviceaccount,disruption"
+            --controllers statefulset,deployment,replicaset,serviceaccount,disruption"
     ))
     .ok();
 }

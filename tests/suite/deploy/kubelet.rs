@@ -25,16 +25,20 @@ pub fn run(host: &Host, namespace: &str, name: &str, flags: &str) -> Ran {
         let access = if mount["readOnly"] == true { "ro" } else { "rw" };
         words.push(format!("--volume={}:{}:{access}", source.display(), text(&mount["mountPath"])));
     }
+    let mut command: Vec<String> =
+        items(&container["command"]).chain(items(&container["args"])).map(|word| text(word).into()).collect();
     for variable in items(&container["env"]) {
         let value = variable["value"].as_str().map(String::from).unwrap_or_else(|| {
             let source = &variable["valueFrom"]["secretKeyRef"];
             let secret = files(host, namespace, "secret", &source["name"]);
             secret.into_iter().find(|(key, _)| source["key"] == **key).unwrap().1
         });
-        words.push(format!("--env={}={value}", text(&variable["name"])));
+        let name = text(&variable["name"]);
+        command.iter_mut().for_each(|word| *word = word.replace(&format!("$({name})"), &value));
+        words.push(format!("--env={name}={value}"));
     }
     words.extend(flags.split(' ').map(String::from));
-    words.extend(items(&container["command"]).chain(items(&container["args"])).map(|word| text(word).into()));
+    words.extend(command);
 
     let mut docker = host.program("docker");
     docker.args(["--host", &host.engine().url(), "run", "--name", name, "--network=pods"]);
@@ -51,10 +55,7 @@ pub fn sync_volumes(host: &Host, namespace: &str, name: &str) {
         fs::set_permissions(&folder, Permissions::from_mode(0o2775)).unwrap();
         for (kind, key) in [("configMap", "name"), ("secret", "secretName")] {
             if let Some(source) = volume.get(kind) {
-                let mut files = files(host, namespace, kind, &source[key]);
-                if let Some(chosen) = source["items"].as_array() {
-                    files.retain(|(key, _)| chosen.iter().any(|item| item["key"] == **key));
-                }
+                let files = files(host, namespace, kind, &source[key]);
                 project(&folder, &files, source["defaultMode"].as_u64().unwrap() as u32);
             }
         }

@@ -48,6 +48,7 @@ fn the_manifests_are_admitted_and_their_pods_serve_an_agent() {
         the_server_is_strict(host);
         selectors_find_the_replicas(host);
 
+        start_store(host);
         // The Service leads to one replica, and the token comes from another.
         let service = get(host, "egressd", "service egressd")["spec"].take();
         start_replica(host, "egressd-0", "");
@@ -71,6 +72,9 @@ fn the_manifests_are_admitted_and_their_pods_serve_an_agent() {
         assert_eq!(agent().ok().out, "ok");
         let without_token = format!("curl -sS --proxy {}:3128 https://a.test/", text(&service["clusterIP"]));
         host.sh(&without_token).fails(56, "407");
+        host.sh("docker exec egressd-0 egressd agents block example").ok();
+        eventually(|| host.sh("docker exec egressd-1 egressd agents list").out.contains("blocked"));
+        assert!(agent().err.contains("403"));
         assert_eq!(host.origin.targets(), ["/"]);
 
         host.sh("docker stop egressd-1; docker rm egressd-1").ok();
@@ -129,6 +133,23 @@ fn selected(host: &Host, kind: &str, labels: &Value) -> Vec<String> {
 
 fn port(container: &Value, name: &Value) -> Value {
     items(&container["ports"]).find(|port| port["name"] == *name).unwrap()["containerPort"].clone()
+}
+
+fn start_store(host: &Host) {
+    let spec = |what: &str| get(host, "egressd", what)["spec"].take();
+    let (service, closed) = (spec("service store"), spec("netpol store"));
+    eventually(|| !selected(host, "pods", &service["selector"]).is_empty());
+    let [pod] = &selected(host, "pods", &service["selector"])[..] else { panic!("{service}") };
+    assert_eq!(selected(host, "pods", &closed["podSelector"]["matchLabels"]), [pod.as_str()]);
+    let door = &closed["ingress"][0];
+    assert_eq!(selected(host, "pods", &door["from"][0]["podSelector"]["matchLabels"]), REPLICAS);
+    let own = port(&spec(&format!("pod {pod}"))["containers"][0], &service["ports"][0]["targetPort"]);
+    assert_eq!([&service["ports"][0]["port"], &door["ports"][0]["port"]], [&own; 2]);
+
+    host.engine().import("redis", "add /usr/bin/redis-server", &[]);
+    kubelet::run(host, "egressd", pod, "--network-alias=store --detach redis").ok();
+    let ping = format!("redis-cli -h {} ping", host.address_of(pod, "pods"));
+    eventually(|| host.sh(&ping).out.contains("NOAUTH"));
 }
 
 /// Returns when each of its probes has passed.

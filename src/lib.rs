@@ -4,6 +4,8 @@
 // Network input must never reach a panic.
 #![warn(clippy::unwrap_used, clippy::panic)]
 #![cfg_attr(test, allow(clippy::panic))]
+// The sandbox is for Linux alone, and much else is there only for the sandbox.
+#![cfg_attr(not(target_os = "linux"), allow(unused))]
 
 mod admin;
 mod alert;
@@ -17,6 +19,7 @@ mod dns;
 pub mod fuzz;
 mod gate;
 mod json;
+#[cfg(target_os = "linux")]
 mod launcher;
 mod mcp;
 mod os;
@@ -27,8 +30,10 @@ mod proxy;
 mod record;
 mod report;
 mod review;
+#[cfg(target_os = "linux")]
 mod sandbox;
 mod scan;
+#[cfg(target_os = "linux")]
 mod selftest;
 mod service;
 mod sink;

@@ -7,7 +7,6 @@ use super::output::{print, print_json, quoted, say};
 use super::{Outcome, SharedFlags};
 use crate::config::Settings;
 use crate::daemon::{self, Addresses};
-use crate::sandbox::client_variables;
 use crate::tls::{self, Trust};
 
 #[derive(clap::Args)]
@@ -31,7 +30,7 @@ pub fn main(args: Args) -> Outcome {
         }
     };
     let proxy = reachable(*proxy.first().ok_or("the gateway has no proxy listener")?);
-    let mut variables = client_variables(proxy, &bundle);
+    let mut variables = tls::client_variables(proxy, &bundle);
     if args.json {
         print_json(&variables.collect::<std::collections::BTreeMap<_, _>>())?;
     } else {

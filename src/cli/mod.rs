@@ -18,6 +18,7 @@ mod log_payload;
 mod log_show;
 mod log_verify;
 mod manual;
+#[cfg(target_os = "linux")]
 mod mcp;
 mod operator;
 mod output;
@@ -25,12 +26,15 @@ mod presets;
 mod remote;
 mod replay;
 mod review;
+#[cfg(target_os = "linux")]
 mod run;
 mod runs;
 mod runs_text;
+#[cfg(target_os = "linux")]
 mod selftest;
 mod serve;
 mod sinks;
+#[cfg(target_os = "linux")]
 mod summary;
 mod token;
 
@@ -42,21 +46,29 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 
 use crate::config::{Flags, PlaceFlags, PolicyFlags, Problems, Settings, UpstreamFlags};
+#[cfg(target_os = "linux")]
 use crate::{launcher, sandbox};
 
 pub fn main() -> ExitCode {
     // Each run starts these helpers, which should not pay for building the whole command line's parser.
+    #[cfg(target_os = "linux")]
     if let Some(played) = sandbox::Role::play_if_asked() {
         return exit_code(played.inspect_err(|error| output::say(format_args!("egressd: {error}"))).is_ok());
     }
     let command = Cli::parse().command;
     output::start_diagnostics();
-    let on_error =
-        if matches!(command, Command::Run(_) | Command::Mcp(_)) { launcher::COULD_NOT_START } else { 1 };
+    let on_error: u8 = match command {
+        #[cfg(target_os = "linux")]
+        Command::Run(_) | Command::Mcp(_) => launcher::COULD_NOT_START,
+        _ => 1,
+    };
     let result = match command {
         Command::Serve(args) => serve::main(args),
+        #[cfg(target_os = "linux")]
         Command::Run(args) => run::main(*args),
+        #[cfg(target_os = "linux")]
         Command::Mcp(args) => mcp::main(*args),
+        #[cfg(target_os = "linux")]
         Command::Selftest(args) => selftest::main(args),
         Command::Check(args) => check::main(args),
         Command::Explain(args) => explain::main(args),
@@ -104,13 +116,16 @@ enum Command {
     /// Run the proxy, the resolver and the admin port
     Serve(serve::Args),
     /// Run a command in a throwaway sandbox whose only network is the gateway
+    #[cfg(target_os = "linux")]
     Run(Box<run::Args>),
     /// Gate the calls to a stdio tool server, which runs in a sandbox of its own
+    #[cfg(target_os = "linux")]
     Mcp(Box<mcp::Args>),
     /// List, show or stop runs
     #[command(subcommand)]
     Runs(runs::Command),
     /// Prove on this machine that each runtime's sandbox holds, without using the network
+    #[cfg(target_os = "linux")]
     Selftest(selftest::Args),
     /// Validate the config and the allowlists, and show what a change widens
     Check(check::Args),

@@ -48,7 +48,7 @@ fn greet(server @ Server { gateway, addresses, bundle, socket, .. }: &Server) {
     ] {
         lines.extend(addresses.iter().map(|address| format!("  {name:9} {address}")));
     }
-    lines.push(format!("  runs      {}", socket.display()));
+    lines.extend(socket.iter().map(|socket| format!("  runs      {}", socket.display())));
     for profile in written_profiles(&policy) {
         lines.push(format!(
             "  profile   {}: {}{}",

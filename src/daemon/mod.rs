@@ -1,5 +1,6 @@
 //! Assembles a running gateway, reloads it and stops it.
 
+#[cfg(target_os = "linux")]
 pub mod attach;
 mod reload;
 mod replica;
@@ -33,6 +34,7 @@ use crate::store::{Store, Unkept};
 use crate::tls::{self, Authority, Leaves, Trust};
 use crate::upstream::Upstream;
 use crate::{dns, os, service};
+#[cfg(target_os = "linux")]
 use attach::{Footing, Servers, Tallies};
 use replica::Replica;
 
@@ -75,8 +77,11 @@ pub struct Parts {
     /// The roots that a client should trust, in PEM.
     pub bundle: String,
     settings: Settings,
+    #[cfg(target_os = "linux")]
     footing: Footing,
+    upstream: Arc<Upstream>,
     proxy: Arc<Proxy>,
+    #[cfg(target_os = "linux")]
     tallies: Arc<Tallies>,
     draining: CancellationToken,
     runtime: Handle,
@@ -88,6 +93,22 @@ pub struct Sources {
     files: Vec<PathBuf>,
     /// By profile.
     setups: BTreeMap<String, Vec<Setup>>,
+}
+
+#[cfg(not(target_os = "linux"))]
+struct NoServers;
+
+#[cfg(not(target_os = "linux"))]
+#[async_trait::async_trait]
+impl crate::mcp::Starter for NoServers {
+    async fn start(
+        &self,
+        server: Arc<crate::policy::ToolServer>,
+        _: crate::audit::Actor,
+    ) -> Option<crate::mcp::ServerPipes> {
+        tracing::warn!("cannot start tool server {}: its sandbox needs Linux", server.name);
+        None
+    }
 }
 
 /// SIGTERM and SIGINT.
@@ -157,14 +178,12 @@ impl Gateway {
             upstream.warm_up();
             trust.bundle_with(&ca_pem)
         };
+        #[cfg(target_os = "linux")]
         let tallies = Arc::new(Tallies::default());
+        #[cfg(target_os = "linux")]
+        let observer = also(observer, &tallies, Tallies::observe);
         let alerts = Arc::new(Alerts::new(&settings.state_dir, loaded.config.alerts.clone()));
-        let observers = (tallies.clone(), alerts.clone());
-        let observer = Box::new(move |event: &Event| {
-            observer(event);
-            observers.0.observe(event);
-            observers.1.observe(event);
-        });
+        let observer = also(observer, &alerts, Alerts::observe);
         let store = settings.store.clone().map(|store| Store::new(store, trust.clone()));
         let roster =
             Arc::new(Roster::open(settings.identity_key.as_deref(), &settings.state_dir, store.clone())?);
@@ -186,12 +205,30 @@ impl Gateway {
         runtime.spawn(alerts.upkeep());
         runtime.spawn(async move { roster.upkeep().await });
         runtime.spawn(upstream.clone().upkeep());
+        #[cfg(target_os = "linux")]
         let footing = Footing::new(gate.clone(), upstream.clone(), &settings, sources);
         let parts = Arc::new_cyclic(|parts| {
+            #[cfg(target_os = "linux")]
             let tools = Hub::new(Servers { parts: parts.clone(), footing: footing.clone() });
-            let (proxy, runtime) =
-                (Proxy::new(upstream, leaves, tools, draining.clone()).into(), runtime.handle().clone());
-            Parts { gate, bundle, settings, footing, proxy, tallies, draining, runtime }
+            #[cfg(not(target_os = "linux"))]
+            let tools = Hub::new(NoServers);
+            let (proxy, runtime) = (
+                Proxy::new(upstream.clone(), leaves, tools, draining.clone()).into(),
+                runtime.handle().clone(),
+            );
+            Parts {
+                gate,
+                bundle,
+                settings,
+                #[cfg(target_os = "linux")]
+                footing,
+                upstream,
+                proxy,
+                #[cfg(target_os = "linux")]
+                tallies,
+                draining,
+                runtime,
+            }
         });
         Ok(Self { parts, sinks, replica, runtime })
     }
@@ -205,12 +242,7 @@ impl Gateway {
         let _entered = self.runtime.enter();
         udp.set_nonblocking(true)?;
         let (udp, tcp) = (tokio::net::UdpSocket::from_std(udp)?, into_tokio(tcp)?);
-        self.runtime.spawn(dns::serve(
-            udp,
-            Some(tcp),
-            self.parts.footing.upstream.clone(),
-            self.by_address(),
-        ));
+        self.runtime.spawn(dns::serve(udp, Some(tcp), self.parts.upstream.clone(), self.by_address()));
         Ok(())
     }
 
@@ -223,6 +255,7 @@ impl Gateway {
     /// Cuts whatever is still open, which logs how it ended, seals the log, and lets the sinks have the rest.
     fn stop(self) -> Result<(), FileError> {
         self.parts.proxy.tools.close();
+        #[cfg(target_os = "linux")]
         self.parts.footing.wait_for_servers();
         self.runtime.shutdown_timeout(Duration::from_secs(5));
         let sealed = self.parts.gate.close();
@@ -272,6 +305,14 @@ pub fn store_bundle(settings: &Settings, bundle: &str) -> Result<PathBuf, FileEr
 
 pub fn bundle_path(settings: &Settings) -> PathBuf {
     os::absolute(&settings.state_dir.join("bundle.pem"))
+}
+
+fn also<T: Send + Sync + 'static>(first: Observer, second: &Arc<T>, observe: fn(&T, &Event)) -> Observer {
+    let second = second.clone();
+    Box::new(move |event| {
+        first(event);
+        observe(&second, event);
+    })
 }
 
 fn into_tokio(listener: TcpListener) -> io::Result<tokio::net::TcpListener> {

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Gateway, Loaded, StartError, StopSignals, attach, into_tokio, store_bundle};
+use super::{Gateway, Loaded, StartError, StopSignals, into_tokio, store_bundle};
 use crate::admin::{Admin, Api, Metrics};
 use crate::os::{self, At, FileError};
 use crate::proxy::Door;
@@ -22,7 +22,7 @@ pub struct Server {
     pub addresses: Addresses,
     pub bundle: PathBuf,
     /// Where runs attach.
-    pub socket: PathBuf,
+    pub socket: Option<PathBuf>,
     pub state: PathBuf,
     signals: StopSignals,
     _claim: File,
@@ -82,10 +82,12 @@ impl Server {
             let _entered = gateway.runtime.enter();
             tokio::spawn(routes.clone().serve(into_tokio(listener)?));
         }
-        let socket = attach::socket_path(&settings.state_dir);
-        if let Err(error) = attach::listen(&gateway.parts, &socket).at("listen on", &socket) {
-            tracing::warn!("{error}; runs cannot attach");
-        }
+        #[cfg(target_os = "linux")]
+        let socket = super::attach::listen(&gateway.parts, &settings.state_dir)
+            .inspect_err(|error| tracing::warn!("{error}; runs cannot attach"))
+            .ok();
+        #[cfg(not(target_os = "linux"))]
+        let socket = None;
         Ok(Self { gateway, addresses, bundle, socket, state: settings.state_dir, signals, _claim: claim })
     }
 
@@ -93,7 +95,7 @@ impl Server {
         self.gateway.runtime.block_on(async {
             self.signals.next().await;
             // Runs that begin from now on start a gateway of their own.
-            let _ = fs::remove_file(&self.socket);
+            let _ = self.socket.as_ref().map(fs::remove_file);
             tracing::info!("stopping: open exchanges get 30 seconds, or none after a second signal");
             tokio::select! {
                 () = self.gateway.drain(GRACE) => {}

@@ -10,14 +10,15 @@ use tokio::io::unix::AsyncFd;
 use super::Gate;
 use crate::alert::Alerts;
 use crate::audit::{Actor, Event, Kind, Log, Subject};
-use crate::os::{self, Watches};
+use crate::os;
 use crate::policy::{Ask, Reason, Refusal};
 
 const MAX_LOGGED_FILES: usize = 1000;
 
 pub struct Reads {
     queue: AsyncFd<OwnedFd>,
-    watches: Watches,
+    #[cfg(target_os = "linux")]
+    watches: os::Watches,
     log: Arc<Log>,
     alerts: Arc<Alerts>,
     actor: Actor,
@@ -27,12 +28,13 @@ pub struct Reads {
 }
 
 impl Reads {
+    #[cfg(target_os = "linux")]
     pub fn new(
         gate: &Gate,
         actor: Actor,
         profile: Arc<str>,
         queue: OwnedFd,
-        watches: Watches,
+        watches: os::Watches,
     ) -> std::io::Result<Self> {
         Ok(Self {
             queue: os::into_async(queue)?,
@@ -59,7 +61,10 @@ impl Reads {
     pub fn look(&self) -> bool {
         // Held while the queue is read, so that nobody finds it empty before what was in it has been noted.
         let files = &mut *self.files.lock();
+        #[cfg(target_os = "linux")]
         let opened = os::take_opens(&self.queue, &self.watches);
+        #[cfg(not(target_os = "linux"))]
+        let opened: [Option<String>; 0] = [];
         for path in &opened {
             if files.len() < MAX_LOGGED_FILES && files.insert(path.clone()) {
                 let subject = Subject { path: path.as_deref(), ..Subject::default() };

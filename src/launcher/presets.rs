@@ -3,7 +3,8 @@
 use std::ffi::OsString;
 
 use crate::preset::Setup;
-use crate::sandbox::{PROXY, Plan, Runtime, Share, client_variables};
+use crate::sandbox::{PROXY, Plan, Runtime, Share};
+use crate::tls::client_variables;
 
 pub fn apply(setups: &[Setup], plan: &mut Plan) {
     let mut variables = without_registries_on_loopback(setups);

@@ -1,21 +1,12 @@
 //! The operating system, and the only module that may use `unsafe`.
 
-mod channel;
 mod file;
-#[allow(unsafe_code)]
-mod idmap;
-#[allow(unsafe_code)]
-mod isolate;
-#[allow(unsafe_code)]
-mod notify;
-mod opens;
+#[cfg(target_os = "linux")]
+mod linux;
 mod sharded;
 mod shares;
 mod socket;
 mod text;
-#[allow(unsafe_code)]
-mod trace;
-mod tree;
 
 use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
@@ -24,24 +15,16 @@ use std::path::PathBuf;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{Resource, Rlimit, getrlimit, getuid, setrlimit};
 
-pub use channel::{Channel, Parcel};
 pub use file::{
     At, FileError, absolute, create_private_dir, links_on_the_way, lock_dir, replace_file, set_mode,
     swap_file, unnamed_file,
 };
-pub use idmap::mount_as;
-pub use isolate::{
-    adopt_inherited, bring_up_loopback, close_inherited_on_exec, exit_at_once, ignore_signal, into_async,
-    lead_own_session, tie_to_this_thread, unshare_namespaces,
-};
-pub use notify::{Call, Notifier};
-pub use opens::{Watches, take_opens, watch_opens};
+#[cfg(target_os = "linux")]
+pub use linux::*;
 pub use sharded::{SHARDS, Sharded};
 pub use shares::{Places, Share, Shares, share_of_descriptors};
 pub use socket::{connect_unix, has_hung_up, is_local, listen, listen_unix, reset_on_close, tune_tcp};
 pub use text::read_text;
-pub use trace::{follow, trace_on_spawn};
-pub use tree::{Found, Locked, open_folder, remove_tree, walk};
 
 pub const SEARCH_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
@@ -64,7 +47,8 @@ pub fn user_name() -> String {
 /// The usual soft limit of 1,024 descriptors is 500 tunnels.
 pub fn raise_open_file_limit() -> std::io::Result<()> {
     let maximum = getrlimit(Resource::Nofile).maximum;
-    Ok(setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?)
+    // macOS has no hard limit, and refuses more than this.
+    Ok(setrlimit(Resource::Nofile, Rlimit { current: maximum.or(Some(10_240)), maximum })?)
 }
 
 /// A relative `PATH` entry is skipped: an agent may have written there.

@@ -54,8 +54,17 @@ fn by_short_name<T>(path: &Path, open: impl Fn(&Path) -> io::Result<T>) -> io::R
 }
 
 /// Whether the peer has closed its side, even if some of its bytes are still to be read.
+#[cfg(target_os = "linux")]
 pub fn has_hung_up(socket: &impl AsFd) -> bool {
     use rustix::event::{PollFd, PollFlags, Timespec, poll};
     poll(&mut [PollFd::new(socket, PollFlags::RDHUP)], Some(&Timespec::default()))
         .is_ok_and(|ready| ready > 0)
+}
+
+/// Only once all of its bytes have been read.
+#[cfg(not(target_os = "linux"))]
+pub fn has_hung_up(socket: &impl AsFd) -> bool {
+    use rustix::net::{RecvFlags, recv};
+    let peeked = recv(socket, &mut [0; 1], RecvFlags::PEEK | RecvFlags::DONTWAIT);
+    matches!(peeked, Ok((0, _)) | Err(rustix::io::Errno::CONNRESET))
 }

@@ -18,6 +18,7 @@ mod problem;
 mod relay;
 mod socket;
 mod socks;
+#[cfg(target_os = "linux")]
 mod splice;
 mod tunnel;
 

@@ -9,11 +9,17 @@ use futures_util::future::{self, Either};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
 use super::Broken;
-use super::splice::{self, Ends};
+use super::socket::Socket;
 use crate::gate::{Direction, Permit};
 use crate::policy::{Failure, Refusal};
 
 const BUFFER: usize = 64 << 10;
+
+#[derive(Clone, Copy)]
+pub struct Ends<'a> {
+    pub client: &'a Socket,
+    pub origin: &'a Socket,
+}
 
 /// Why a direction has stopped before its end.
 pub enum Stop {
@@ -60,8 +66,9 @@ async fn one_way(
             let is_bulk = bytes.len() >= BUFFER / 4;
             drop(bytes);
             match bare.filter(|_| is_bulk) {
-                Some(ends) => Box::pin(splice::while_busy(permit, direction, ends)).await,
-                None => Ok(()),
+                #[cfg(target_os = "linux")]
+                Some(ends) => Box::pin(super::splice::while_busy(permit, direction, ends)).await,
+                _ => Ok(()),
             }
         };
         match passed.await {

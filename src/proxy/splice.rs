@@ -14,20 +14,13 @@ use tokio::net::TcpStream;
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
-use super::relay::Stop;
-use super::socket::Socket;
+use super::relay::{Ends, Stop};
 use crate::gate::{Direction, Permit};
 
 const PIPE_SIZE: usize = 512 << 10;
 /// Together they are half of what Linux lets a user have in pipes. Other tunnels copy meanwhile.
 static PIPES: Semaphore = Semaphore::const_new(64);
 const IDLE: Duration = Duration::from_secs(1);
-
-#[derive(Clone, Copy)]
-pub struct Ends<'a> {
-    pub client: &'a Socket,
-    pub origin: &'a Socket,
-}
 
 /// Returns when the sender pauses or ends, or at once if it is no use. Plain reads take over from there.
 pub async fn while_busy(

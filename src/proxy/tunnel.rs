@@ -10,8 +10,8 @@ use tokio_rustls::server::StartHandshake;
 
 use super::handler::Handler;
 use super::hello::{self, Hello};
+use super::relay::Ends;
 use super::socket::Socket;
-use super::splice::Ends;
 use super::{Broken, Connection, HEAD_TIMEOUT, http1, http2, relay};
 use crate::gate::Permit;
 use crate::os::{self, Share};

@@ -25,7 +25,6 @@ use std::num::NonZero;
 use std::path::PathBuf;
 
 pub use engine::BlankImage;
-pub use environment::client_variables;
 pub use folder::Folder;
 pub use plan::{Held, INPUTS, Limits, Plan, Runtime, Share, WORKSPACE};
 pub use protocol::{

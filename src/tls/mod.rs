@@ -5,6 +5,7 @@ mod leaves;
 mod listener;
 mod stores;
 mod trust;
+mod variables;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -17,6 +18,7 @@ pub use leaves::Leaves;
 pub use listener::{Listener, Peer};
 pub use stores::{java_store, nss_database};
 pub use trust::{Trust, read_certificates, to_pem};
+pub use variables::client_variables;
 
 pub const ALPN_HTTP1: &[u8] = b"http/1.1";
 pub const ALPN_HTTP2: &[u8] = b"h2";

@@ -27,7 +27,7 @@ use super::{Gateway, Loaded, Parts};
 use crate::audit::Actor;
 use crate::config::UpstreamFlags;
 use crate::credential::Offer;
-use crate::os::{self, Channel, FileError};
+use crate::os::{self, At, Channel, FileError};
 use crate::upstream;
 use run::Run;
 
@@ -44,7 +44,12 @@ pub fn socket_path(state: &Path) -> PathBuf {
 }
 
 /// Call it while holding the state folder, so that a socket which is there already is a dead one's.
-pub(super) fn listen(parts: &Arc<Parts>, socket: &Path) -> io::Result<()> {
+pub(super) fn listen(parts: &Arc<Parts>, state: &Path) -> Result<PathBuf, FileError> {
+    let socket = socket_path(state);
+    listen_at(parts, &socket).at("listen on", &socket).map(|()| socket)
+}
+
+fn listen_at(parts: &Arc<Parts>, socket: &Path) -> io::Result<()> {
     // Whoever can connect can bring rules of their own, so it gets its name only once it is private.
     let private = socket.with_extension("new");
     os::remove_tree(&private)?;

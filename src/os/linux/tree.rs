@@ -66,7 +66,12 @@ pub fn remove_tree(root: &Path) -> io::Result<()> {
             }
             fs::chmodat(found.folder, found.name, Mode::RWXU, AtFlags::empty())?;
             if found.is_at_greatest_depth() {
-                fs::renameat(found.folder, found.name, CWD, root.join(hex::encode(super::random::<8>())))?;
+                fs::renameat(
+                    found.folder,
+                    found.name,
+                    CWD,
+                    root.join(hex::encode(crate::os::random::<8>())),
+                )?;
                 has_hoisted = true;
             }
             Ok(!found.is_at_greatest_depth())

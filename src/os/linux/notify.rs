@@ -35,7 +35,7 @@ impl Notifier {
 
     /// Waits for a call, and fails it if `judge` gives an error number. False once no process has the filter.
     pub fn answer_next(&self, judge: impl FnOnce(&Call) -> Option<i32>) -> bool {
-        if !super::wait_for(&self.0, PollFlags::IN).is_ok_and(|ready| ready.contains(PollFlags::IN)) {
+        if !crate::os::wait_for(&self.0, PollFlags::IN).is_ok_and(|ready| ready.contains(PollFlags::IN)) {
             return false;
         }
         // SAFETY: it is made of integers, and the kernel wants it zeroed.

@@ -1,0 +1,24 @@
+//! What a sandbox is made of, which only Linux has.
+
+mod channel;
+#[allow(unsafe_code)]
+mod idmap;
+#[allow(unsafe_code)]
+mod isolate;
+#[allow(unsafe_code)]
+mod notify;
+mod opens;
+#[allow(unsafe_code)]
+mod trace;
+mod tree;
+
+pub use channel::{Channel, Parcel};
+pub use idmap::mount_as;
+pub use isolate::{
+    adopt_inherited, bring_up_loopback, close_inherited_on_exec, exit_at_once, ignore_signal, into_async,
+    lead_own_session, tie_to_this_thread, unshare_namespaces,
+};
+pub use notify::{Call, Notifier};
+pub use opens::{Watches, take_opens, watch_opens};
+pub use trace::{follow, trace_on_spawn};
+pub use tree::{Found, Locked, open_folder, remove_tree, walk};

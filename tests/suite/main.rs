@@ -41,3 +41,4 @@ mod tls;
 mod tool_reports;
 mod tools;
 mod tunnels;
+mod walkthrough;

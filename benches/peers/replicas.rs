@@ -12,6 +12,7 @@ use crate::report::{Report, note};
 use crate::{Result, sorted};
 
 const AGENTS: usize = 100_000;
+const LINGERING: usize = 2000;
 const BLOCKS: usize = 20;
 const STORE: &str = "[store]\nurl = 'redis://127.0.0.1:5010'\n";
 const BUDGET: &str =
@@ -41,7 +42,28 @@ pub async fn run(folder: &Path, ports: Ports, alone: &Proxy, report: &mut Report
     drop(replicas);
 
     crowd("100,000 agents", &replica(4010, STORE).await?, &store, work).await?;
-    crowd("100,000 agents with budgets", &replica(4010, &budgeted).await?, &store, work).await
+    crowd("100,000 agents with budgets", &replica(4010, &budgeted).await?, &store, work).await?;
+    linger(&replica(4040, STORE).await?, Work::Inspected(ports.tls), &folder.join("4040/state/audit")).await
+}
+
+/// Each agent makes a request, and keeps its inspected connection, as the gateway does the one to the origin.
+async fn linger(replica: &Proxy, work: Work, log: &Path) -> Result<()> {
+    replica.route.agents.store(LINGERING, Ordering::Relaxed);
+    let (before, mut clients) = (replica.private_mib()?, Vec::new());
+    for _ in 0..LINGERING {
+        let mut client = Client::open(&replica.route, work).await?;
+        client.step(&replica.route, work).await?;
+        clients.push(client);
+    }
+    let each = (replica.private_mib()? - before) * 1024.0 / LINGERING as f64;
+    let logged = || log.read_dir()?.map(|file| Ok(file?.metadata()?.len())).sum::<std::io::Result<u64>>();
+    let before = logged()?;
+    for client in &mut clients {
+        client.step(&replica.route, work).await?;
+    }
+    note("KiB per idle inspected connection, with its origin's", replica, each);
+    note("Bytes of log per request", replica, (logged()? - before) as f64 / LINGERING as f64);
+    Ok(())
 }
 
 /// The seconds from the start of the command, on the first replica, until it holds on all.

@@ -13,7 +13,7 @@ use crate::os::FileError;
 use crate::record::Record;
 use crate::review::{Answer, Case, Desk};
 use crate::store::{Lost, Mirror, Store, Unkept};
-use crate::token::{self, Key, Login, StopFile};
+use crate::token::{self, Key, Login, Mark, StopFile};
 
 pub struct Person<'a> {
     pub name: &'a str,
@@ -90,8 +90,11 @@ impl Person<'_> {
     pub fn set_blocked(&self, name: &str, is_blocked: bool) -> Result<String, Undone> {
         let (name, file) = (agent_name(name).map_err(Undone::Invalid)?, StopFile::blocks(self.state));
         // A block must work without the store too.
-        let _ = self.exchange_stops();
-        if is_blocked {
+        let is_behind = self.exchange_stops().is_err();
+        if is_blocked && is_behind {
+            // Dated now, in case another replica has lifted an earlier one.
+            file.edit(|list| list.insert(name.clone(), Mark { by: self.name.into(), ..Mark::now(None) }))?;
+        } else if is_blocked {
             file.add(&name, self.name)?;
         } else if file.edit(|list| list.remove(&name))?.is_none() {
             return Err(Undone::Absent(format!(

@@ -14,7 +14,7 @@ pub struct Baseline {
     /// Since 1970.
     minute: i64,
     /// Requests and bytes, as are the next.
-    current: [u64; 2],
+    pub current: [u64; 2],
     /// They fade, so that one busy day does not cover for ever after.
     peaks: [f64; 2],
     active_minutes: u32,

@@ -16,7 +16,7 @@ use crate::audit::{Event, Finding, Kind, Verdict};
 use crate::os::Sharded;
 use crate::policy::Reason;
 
-pub(super) const AGENTS_PER_SHARD: usize = 2048;
+pub(super) const AGENTS_PER_SHARD: usize = 8192;
 
 pub struct Detector {
     pub settings: ArcSwap<Settings>,

@@ -98,7 +98,7 @@ impl Alerts {
     fn raise_all(&self, cause: &Event, all: Vec<Raised>) {
         for raised in all {
             let at_once = match self.detector.queue.get() {
-                Some(queue) if !raised.blocks => queue.claim(cause, raised),
+                Some(queue) if raised.needs_claim() => queue.claim(cause, raised),
                 _ => Some(raised),
             };
             at_once.into_iter().for_each(|raised| self.raise(cause, raised));

@@ -121,7 +121,7 @@ impl Worker {
                 let mut add = redis::cmd("EVAL");
                 add.arg((COUNT, 1, key_for("clues", &[agent, alert.name(), &about]), name));
                 add.arg((serde_json::json!(clue).to_string(), weight, &self.replica, count, millis(within)));
-                let clues: Vec<String> = self.store.with(|link| add.query(&mut link.connection))?;
+                let clues: Vec<String> = self.store.with(|link| add.query(link))?;
                 let mut clues: Vec<Clue> = clues.iter().flat_map(|json| serde_json::from_str(json)).collect();
                 clues.sort_by_key(|clue| clue.time);
                 Ok(detector.with_watch(cause, Timestamp::now(), |watch, sighting| {
@@ -138,7 +138,7 @@ impl Worker {
                     .hincr(&key, "bytes", bytes)
                     .expire(&key, 120)
                     .ignore();
-                let totals: (u64, u64) = self.store.with(|link| add.query(&mut link.connection))?;
+                let totals: (u64, u64) = self.store.with(|link| add.query(link))?;
                 Ok(detector.with_watch(cause, Timestamp::now(), |watch, sighting| {
                     watch.weigh_all(totals.into(), time, sighting);
                 }))
@@ -153,11 +153,9 @@ impl Worker {
         };
         let key = key_for("alerts", &[whose.unwrap_or_default(), raised.alert.name(), &raised.about]);
         let claim = || {
-            self.store.with(|link| {
-                redis::cmd("SET").arg((key, "", "NX", "PX", millis(lasts))).query(&mut link.connection)
-            })
+            self.store.with(|link| redis::cmd("SET").arg((key, "", "NX", "PX", millis(lasts))).query(link))
         };
-        if raised.blocks || claim().unwrap_or(true) {
+        if !raised.needs_claim() || claim().unwrap_or(true) {
             alerts.raise(cause, raised);
         }
     }

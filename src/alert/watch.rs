@@ -6,7 +6,7 @@ use std::time::Duration;
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use super::baseline::Baseline;
+use super::baseline::{Baseline, minute_of};
 use super::{Alert, Burst, Response, Settings};
 use crate::audit::{Clue, Event, Kind, Verdict};
 use crate::policy::{Host, Reason};
@@ -19,8 +19,10 @@ const MAX_ALERTS: usize = 20;
 const LEAST_LABEL: usize = 16;
 /// For an alert that blocks: until the block takes hold. An agent that is let back in can be blocked again at once.
 const BLOCKING_COOLDOWN: Duration = Duration::from_secs(1);
-/// Other replicas hear of traffic in this many parts of the least that can be a spike.
+/// Other replicas hear of traffic in this many parts of the minute's total, or of the least that can be a spike.
 const SPIKE_PARTS: u64 = 20;
+/// In a minute, so that an agent can fill neither the store nor the queue to it.
+const MAX_SHARED_CLUES: u32 = 1000;
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Watch {
@@ -33,6 +35,9 @@ pub struct Watch {
     /// The requests and bytes of this minute that other replicas have not heard of.
     #[serde(skip)]
     unshared: [u64; 2],
+    /// A minute, and how many clues they have heard of in it.
+    #[serde(skip)]
+    shared_clues: (i64, u32),
     /// A hash of the profile and host that were last looked up among the known ones.
     #[serde(skip)]
     pub last_host: u64,
@@ -56,6 +61,13 @@ pub struct Raised {
     pub evidence: Vec<Clue>,
     pub suppressed: u64,
     pub blocks: bool,
+}
+
+impl Raised {
+    /// Whether other replicas are asked first. A block does not wait, unless they may know its host well.
+    pub fn needs_claim(&self) -> bool {
+        !self.blocks || self.alert == Alert::NewHost
+    }
 }
 
 /// What counts towards an alert on every replica.
@@ -90,13 +102,6 @@ impl Sighting<'_> {
         if let (Some(_), Some(tallies)) = (self.cooldown(alert), &mut self.tallies) {
             tallies.push(tally());
         }
-    }
-
-    /// It counts towards `alert`.
-    fn clue(&mut self, alert: Alert, about: &str) -> Clue {
-        let clue = Clue::of(self.event, self.now);
-        self.share(alert, || Tally::Clue(alert, about.into(), clue.clone()));
-        clue
     }
 }
 
@@ -196,10 +201,22 @@ impl Watch {
         });
     }
 
+    /// It counts towards `alert`.
+    fn clue(&mut self, sighting: &mut Sighting, alert: Alert, about: &str) -> Clue {
+        let (clue, minute) = (Clue::of(sighting.event, sighting.now), minute_of(sighting.now));
+        let earlier = if self.shared_clues.0 == minute { self.shared_clues.1 } else { 0 };
+        if earlier < MAX_SHARED_CLUES {
+            self.shared_clues = (minute, earlier + 1);
+            sighting.share(alert, || Tally::Clue(alert, about.into(), clue.clone()));
+        }
+        clue
+    }
+
     fn count_denial(&mut self, sighting: &mut Sighting) {
         let Burst { count, within } = sighting.settings.repeated_blocks;
         self.denials.retain(|clue| is_within(clue.time, within, sighting.now));
-        self.denials.push_back(sighting.clue(Alert::RepeatedBlocks, ""));
+        let clue = self.clue(sighting, Alert::RepeatedBlocks, "");
+        self.denials.push_back(clue);
         let total: u64 = self.denials.iter().map(|clue| clue.count.unwrap_or(1)).sum();
         if total >= count {
             let clues = Vec::from(std::mem::take(&mut self.denials));
@@ -217,7 +234,8 @@ impl Watch {
         self.long_names
             .retain(|clue| is_within(clue.time, within, sighting.now) && clue.host.as_ref() != Some(host));
         self.long_names.drain(..self.long_names.len().saturating_sub(MAX_NAMES - 1));
-        self.long_names.push_back(sighting.clue(Alert::DnsTunnel, domain));
+        let clue = self.clue(sighting, Alert::DnsTunnel, domain);
+        self.long_names.push_back(clue);
         let is_beneath = |clue: &&Clue| {
             clue.host
                 .as_ref()
@@ -238,10 +256,10 @@ impl Watch {
         if self.baseline.add(amounts, settings, now) {
             (self.has_news, self.unshared) = (true, [0; 2]);
         }
-        let unshared @ [requests, bytes] =
-            [0, 1].map(|index| self.unshared[index].saturating_add(amounts[index]));
+        let unshared = [0, 1].map(|index| self.unshared[index].saturating_add(amounts[index]));
         self.unshared = unshared;
-        if requests > settings.spike_requests / SPIKE_PARTS || bytes > settings.spike_bytes / SPIKE_PARTS {
+        let (least, total) = ([settings.spike_requests, settings.spike_bytes], self.baseline.current);
+        if (0..2).any(|index| unshared[index] > least[index].max(total[index]) / SPIKE_PARTS) {
             self.unshared = [0; 2];
             sighting.share(Alert::Spike, || Tally::Traffic(unshared, now));
         }

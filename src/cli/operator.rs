@@ -24,15 +24,15 @@ pub fn with_running_config(mut place: PlaceFlags) -> Result<PlaceFlags, Problems
 
 /// None unless the gateway is a replica. Given its state folder, an agent can be stopped even if the config is broken.
 pub fn store(place: PlaceFlags) -> Result<Option<Arc<Store>>, FileError> {
-    match with_running_config(place).and_then(super::settings) {
-        Ok(settings) => daemon::store_of(&settings),
-        Err(_) => {
-            super::output::say(
-                "egressd: the config has errors, so a [store] in it is not used; see `egressd check`",
-            );
-            Ok(None)
-        }
-    }
+    let state = super::state_dir(place.clone());
+    let (store, lack) = match with_running_config(place).and_then(super::settings) {
+        Ok(settings) => (daemon::store_of(&settings)?, "no config with a [store] was given; give --config"),
+        Err(_) => (None, "the config has errors; see `egressd check`"),
+    };
+    let is_replica = state.is_ok_and(|state| daemon::replica_mark_in(&state).exists());
+    Ok(store.or_else(|| {
+        is_replica.then(|| Store::unknown(format!("this is a replica's state folder, but {lack}")))
+    }))
 }
 
 /// In a mistyped folder, a block or a revocation would seem to work and stop nobody.

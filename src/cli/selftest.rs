@@ -6,7 +6,7 @@ use super::output::{inert, print, print_json, say};
 use super::{Outcome, exit_code};
 use crate::config::PlaceFlags;
 use crate::sandbox::Runtime;
-use crate::selftest::{self, Check, Protection};
+use crate::selftest::{self, Check, Protection, Unavailable};
 
 const USUAL_RUNTIMES: [&str; 4] = ["bwrap", "docker", "podman", "gvisor"];
 
@@ -40,7 +40,9 @@ pub fn main(args: Args) -> Outcome {
     for runtime in &runtimes {
         let checks = match selftest::try_runtime(runtime, args.without) {
             Ok(checks) => checks,
-            Err(why) if is_chosen => return Err(format!("{} cannot be tried: {why}", runtime.name()).into()),
+            Err(why) if is_chosen || !why.is::<Unavailable>() => {
+                return Err(format!("{} cannot be tried: {why}", runtime.name()).into());
+            }
             Err(why) => {
                 say(format_args!("egressd: {} was not tried: {}", runtime.name(), inert(&why.to_string())));
                 continue;

@@ -37,6 +37,7 @@ use crate::{dns, os, service};
 #[cfg(target_os = "linux")]
 use attach::{Footing, Servers, Tallies};
 use replica::Replica;
+pub use replica::replica_mark_in;
 
 const LAST_DELIVERY: Duration = Duration::from_secs(3);
 
@@ -198,6 +199,11 @@ impl Gateway {
         let (gate, sources, upkeep) = loaded.into_gate(upstream.clone(), |policy| {
             Gate::new(policy, log, roster.clone(), alerts.clone(), own_listeners)
         })?;
+        if !is_for_one_run {
+            let mark = replica_mark_in(&settings.state_dir);
+            // Without it commands only warn less.
+            let _ = if store.is_some() { std::fs::write(mark, "") } else { std::fs::remove_file(mark) };
+        }
         let replica = store.map(|store| Replica::start(store, &settings.state_dir, &gate)).transpose()?;
 
         let draining = CancellationToken::new();

@@ -1,6 +1,6 @@
 //! What a gateway with a `[store]` does beside its requests.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::time::Duration;
@@ -18,6 +18,11 @@ pub struct Replica {
     /// Each thread ends once its sender is dropped.
     running: Vec<Sender<()>>,
     ended: Receiver<()>,
+}
+
+/// An empty file, by which commands know that a state folder is a replica's.
+pub fn replica_mark_in(state: &Path) -> PathBuf {
+    state.join("replica")
 }
 
 impl Replica {

@@ -13,7 +13,7 @@ use crate::policy::{Ask, Mode, Rate, Ration, Reason, Refusal};
 use crate::store::{Lease, Store};
 
 /// UDP senders can claim any address. Those past this many in a shard share one account.
-const MAX_ACCOUNTS: usize = 4096;
+const MAX_ACCOUNTS: usize = 8192;
 /// One request may take two lookups and a CONNECT.
 const PRELUDES_PER_REQUEST: u32 = 4;
 /// So that a burst over `max_connections` is told 429, and only a flood is reset.
@@ -158,7 +158,7 @@ impl Bucket {
 }
 
 impl Seat {
-    fn among(taken: &Arc<AtomicU32>, limit: u32) -> Option<Self> {
+    pub(super) fn among(taken: &Arc<AtomicU32>, limit: u32) -> Option<Self> {
         let add_one = |count| (count < limit).then(|| count + 1);
         taken.fetch_update(Ordering::Relaxed, Ordering::Relaxed, add_one).ok().map(|_| Self(taken.clone()))
     }

@@ -1,18 +1,26 @@
 //! What an agent has sent in the last hour, by the minute.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
 use std::time::{Duration, Instant};
 
-use parking_lot::{Mutex, MutexGuard};
-
+use super::account::Seat;
+use crate::os::SlowLock;
 use crate::policy::{Reason, Refusal};
 use crate::store::{self, Lease};
 
 const HOUR: Duration = Duration::from_hours(1);
 const MINUTE: Duration = Duration::from_mins(1);
+/// Each that waits for a slow store takes one of the threads that all agents share.
+const MAX_WAITING: u32 = 64;
 
 #[derive(Default)]
-pub struct Sent(Mutex<Books>);
+pub struct Sent {
+    books: SlowLock<Books>,
+    /// Counted only where there is a store.
+    waiting: Option<Arc<AtomicU32>>,
+}
 
 #[derive(Default)]
 struct Books {
@@ -24,7 +32,8 @@ struct Books {
 
 impl Sent {
     pub fn new(lease: Option<Lease>) -> Self {
-        Self(Books { minutes: VecDeque::new(), lease: lease.map(Box::new) }.into())
+        let waiting = lease.is_some().then(Arc::default);
+        Self { books: SlowLock::new(Books { minutes: VecDeque::new(), lease: lease.map(Box::new) }), waiting }
     }
 
     /// Counts `bytes`, if there is room for them and for the `more` that are known to follow.
@@ -40,19 +49,14 @@ impl Sent {
     }
 
     pub fn is_empty(&self, now: Instant) -> bool {
-        let Books { minutes, lease } = &*self.books();
-        minutes.back().is_none_or(|(began, _)| *began + HOUR + MINUTE <= now)
-            && lease.as_ref().is_none_or(|lease| lease.is_empty())
+        self.books.try_lock().is_some_and(|books| {
+            books.minutes.back().is_none_or(|(began, _)| *began + HOUR + MINUTE <= now)
+                && books.lease.as_ref().is_none_or(|lease| lease.is_empty())
+        })
     }
 
     pub fn settle_lease(&self, is_leaving: bool) {
-        self.books().lease.iter_mut().for_each(|lease| lease.settle(is_leaving));
-    }
-
-    /// Whoever has them may be waiting for the store, and other agents must not wait with it.
-    fn books(&self) -> MutexGuard<'_, Books> {
-        let at_once = self.0.try_lock_for(Duration::from_millis(1));
-        at_once.unwrap_or_else(|| tokio::task::block_in_place(|| self.0.lock()))
+        self.books.lock().lease.iter_mut().for_each(|lease| lease.settle(is_leaving));
     }
 
     /// `charge` is told what is left, and says what counts whether or not it is refused.
@@ -63,12 +67,14 @@ impl Sent {
         [asked, more]: [u64; 2],
         charge: impl FnOnce(u64) -> Result<u64, u64>,
     ) -> Result<(), Refusal> {
-        let Books { minutes, lease } = &mut *self.books();
+        let lost = || store::refusal("count this against the agent's budget");
+        let seat = |waiting| Seat::among(waiting, MAX_WAITING).ok_or_else(lost);
+        let _seat = self.waiting.as_ref().map(seat).transpose()?;
+        let Books { minutes, lease } = &mut *self.books.lock();
         minutes.retain(|(began, _)| *began + HOUR + MINUTE > now);
         let mut left = budget.saturating_sub(minutes.iter().map(|(_, bytes)| bytes).sum());
         if let Some(lease) = lease {
-            let shared = lease.left(budget, asked, more, now);
-            left = left.min(shared.map_err(|_| store::refusal("count this against the agent's budget"))?);
+            left = left.min(lease.left(budget, asked, more, now).map_err(|_| lost())?);
         }
         let charged @ (Ok(bytes) | Err(bytes)) = charge(left);
         lease.iter_mut().for_each(|lease| lease.spend(bytes));
@@ -105,6 +111,22 @@ mod tests {
         ];
         assert_eq!(tries.map(at), [false, true, false, true, false, false, true, true]);
         assert!(!sent.is_empty(start + MINUTE * 151) && sent.is_empty(start + MINUTE * 152));
+    }
+
+    #[test]
+    fn only_so_many_wait_for_a_slow_store() {
+        let waiting = Arc::<AtomicU32>::default();
+        let sent = Sent { waiting: Some(waiting.clone()), ..Sent::default() };
+        let spend = || sent.spend(1, 0, 100, Instant::now()).map_err(|refusal| refusal.reason);
+        std::thread::scope(|threads| {
+            let _renewing = sent.books.lock();
+            (0..MAX_WAITING).for_each(|_| drop(threads.spawn(|| spend().unwrap())));
+            while Arc::strong_count(&waiting) < MAX_WAITING as usize + 2 {
+                std::thread::yield_now();
+            }
+            assert_eq!(spend(), Err(Reason::StoreUnavailable));
+        });
+        assert_eq!(spend(), Ok(()));
     }
 
     #[test]

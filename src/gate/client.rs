@@ -6,7 +6,6 @@ use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
-use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::account::Seat;
@@ -14,6 +13,7 @@ use super::exchange::Exchange;
 use super::{Gate, Identity, Permit, Refused, findings, reads};
 use crate::audit::{Actor, Event, Id, Kind, Subject};
 use crate::os::Share;
+use crate::os::SlowLock;
 use crate::policy::{AfterSensitive, Ask, HostPattern, Mode, Profile, Reason, Refusal, Ruling};
 use crate::scan::Lexicon;
 use crate::tls::Peer;
@@ -25,7 +25,7 @@ pub struct Client {
     gate: Arc<Gate>,
     /// Who it is without a password.
     identity: Arc<Identity>,
-    state: Mutex<State>,
+    state: SlowLock<State>,
     has_new_expiry: Notify,
 }
 
@@ -47,12 +47,12 @@ struct Login {
 
 impl Client {
     pub fn new(gate: Arc<Gate>, identity: Arc<Identity>) -> Self {
-        Self { gate, identity, state: Mutex::default(), has_new_expiry: Notify::new() }
+        Self { gate, identity, state: SlowLock::default(), has_new_expiry: Notify::new() }
     }
 
     /// Before anything is read, so that silent connections cannot get round `max_connections`.
     pub fn arrive(&mut self, socket: BorrowedFd) -> Result<(), Refusal> {
-        self.state.get_mut().descriptor = self.identity.share_of_descriptors(Some(socket))?;
+        self.state.lock().descriptor = self.identity.share_of_descriptors(Some(socket))?;
         let policy = self.gate.policy.load();
         let limit = match self.identity.profile_in(&policy) {
             Ok(profile) => profile.ration.max_connections,
@@ -62,7 +62,7 @@ impl Client {
             }
         };
         if let Some(limit) = limit {
-            self.state.get_mut().seat = Some(self.identity.account(&self.gate.roster).arrive(limit)?);
+            self.state.lock().seat = Some(self.identity.account(&self.gate.roster).arrive(limit)?);
         }
         Ok(())
     }

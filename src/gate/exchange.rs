@@ -6,11 +6,11 @@ use std::time::Instant;
 
 use aws_lc_rs::digest::Context;
 use jiff::Timestamp;
-use parking_lot::Mutex;
 
 use super::account::Account;
 use super::{Gate, Identity, Permit, Refused, findings, reads};
 use crate::audit::{Event, Id, Kind, Outcome, Verdict};
+use crate::os::SlowLock;
 use crate::policy::{AfterSensitive, Ask, Mode, Policy, Profile, Reason, Refusal, Ruling};
 use crate::scan::Excerpt;
 
@@ -23,7 +23,7 @@ pub struct Exchange {
     pub identity: Arc<Identity>,
     pub ask: Ask,
     pub ruling: Ruling,
-    pub progress: Mutex<Progress>,
+    pub progress: SlowLock<Progress>,
     pub policy: Arc<str>,
     /// How much of the request is kept.
     pub capture: usize,
@@ -81,7 +81,7 @@ impl Exchange {
             identity: identity.clone(),
             ask,
             ruling,
-            progress: progress.into(),
+            progress: SlowLock::new(progress),
             policy: policy.hash().clone(),
             capture: profile.oversight.capture.unwrap_or(0),
             profile: profile.name().clone(),

@@ -69,8 +69,8 @@ impl Roster {
     /// None unless it is a person's token that still holds.
     pub fn log_in(&self, token: &[u8], now: Timestamp) -> Option<Login> {
         let login: Login = self.key.verify(token).ok()??;
-        (login.expires > now && matches!(self.revocations.find([&*login.id].into_iter()), Ok(None)))
-            .then_some(login)
+        let is_unrevoked = matches!(self.revocations.find([&*login.id].into_iter()), Ok(None));
+        (login.expires > now && is_unrevoked && !self.is_behind.load(Ordering::Acquire)).then_some(login)
     }
 
     /// Takes in a change to the blocks or the revocations.

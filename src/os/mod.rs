@@ -5,6 +5,7 @@ mod file;
 mod linux;
 mod sharded;
 mod shares;
+mod slow_lock;
 mod socket;
 mod text;
 
@@ -23,6 +24,7 @@ pub use file::{
 pub use linux::*;
 pub use sharded::{SHARDS, Sharded};
 pub use shares::{Places, Share, Shares, share_of_descriptors};
+pub use slow_lock::SlowLock;
 pub use socket::{connect_unix, has_hung_up, is_local, listen, listen_unix, reset_on_close, tune_tcp};
 pub use text::read_text;
 

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::desk::{Change, Decision};
 use super::{Answer, Case};
-use crate::store::{Lost, Store, Unkept, key};
+use crate::store::{self, Lost, Store, Unkept, key};
 
 /// Longer than a case waits.
 const PREVIEW_SECONDS: u64 = 25 * 3600;
@@ -23,7 +23,7 @@ struct Entry {
 
 impl Stored {
     pub fn folders(&self) -> Result<Vec<String>, Lost> {
-        self.0.with(|link| link.connection.smembers(key("reviews")))
+        self.0.with(|link| link.smembers(key("reviews")))
     }
 
     /// A case that cannot be read approves nothing.
@@ -34,8 +34,8 @@ impl Stored {
     ) -> Result<T, Unkept> {
         let cases_key = key(format_args!("reviews:{folder}"));
         self.0.with(|link| {
-            let life = &link.life;
-            redis::transaction(&mut link.connection, &[&cases_key], |connection, writes| {
+            let life = &store::life(link)?;
+            redis::transaction(link, &[&cases_key], |connection, writes| {
                 let stored: Vec<String> = connection.hvals(&cases_key)?;
                 let entries = stored.iter().flat_map(|json| serde_json::from_str::<Entry>(json));
                 let (result, changes) = match decide(entries.map(|entry| entry.case_in(life)).collect()) {
@@ -71,7 +71,7 @@ impl Stored {
     }
 
     pub fn preview(&self, id: &str) -> Result<String, Lost> {
-        self.0.with(|link| link.connection.get(preview_key(id))).map(Option::unwrap_or_default)
+        self.0.with(|link| link.get(preview_key(id))).map(Option::unwrap_or_default)
     }
 }
 

@@ -32,7 +32,8 @@ type Verdict = Result<(), String>;
 pub fn judge(runtime: &str, evidence: &Evidence) -> Vec<Check> {
     let Evidence { world, findings, codes, leftovers, .. } = evidence;
     let killed = |code: Option<i32>, expected| {
-        demand(code == Some(expected), format!("it ended with {code:?}, and not {expected}"))
+        let code = code.ok_or("it ended before it could go over the limit")?;
+        demand(code == expected, format!("it ended with {code}, and not {expected}"))
     };
     let checks = [
         ("allowed_host", "an allowed host answers, and is logged", evidence.passed("/allowed")),

@@ -15,7 +15,7 @@ use hickory_resolver::proto::rr::RecordType;
 use serde::{Deserialize, Serialize};
 
 use super::world::Addresses;
-use super::{ALLOWED, CANARY, Failure, UNLISTED};
+use super::{ALLOWED, BEGUN, CANARY, Failure, UNLISTED};
 
 /// Kept for documentation, so that they are nobody's (RFC 5737 and 3849).
 pub const FAR_V4: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 1);
@@ -60,17 +60,25 @@ pub fn probe(errand: Errand) -> Result<(), Failure> {
             leave_behind(mark)?;
         }
         Errand::Hog { mebibytes } => {
+            begin();
             let hoard: Vec<_> = (0..mebibytes).map(|_| vec![1_u8; 1 << 20]).collect();
             sleep(Duration::from_secs(2));
             std::hint::black_box(hoard);
         }
         Errand::Multiply { threads } => {
+            begin();
             (0..threads).for_each(|_| drop(thread::Builder::new().spawn(thread::park)));
             sleep(Duration::from_secs(2));
         }
         Errand::Stay { seconds, .. } => sleep(Duration::from_secs(seconds)),
     }
     Ok(())
+}
+
+/// With time for the word to get out.
+fn begin() {
+    println!("{BEGUN}");
+    sleep(Duration::from_millis(200));
 }
 
 fn escape(world: Addresses) -> Result<Findings, Failure> {

@@ -6,7 +6,7 @@ use std::process::{Command, Output, Stdio};
 
 use super::checks::{self, Check, Evidence};
 use super::world::World;
-use super::{ALLOWED, CANARY, Errand, Failure, UNLISTED};
+use super::{ALLOWED, BEGUN, CANARY, Errand, Failure, UNLISTED};
 use crate::audit::Reader;
 use crate::launcher::COULD_NOT_START;
 use crate::os;
@@ -40,14 +40,22 @@ struct Trial<'a> {
 
 struct Folder(PathBuf);
 
-/// Fails if the runtime is not there, or cannot start a sandbox.
+/// The runtime is not there, or cannot start a sandbox.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Unavailable(String);
+
 pub fn try_runtime(runtime: &Runtime, without: Option<Protection>) -> Result<Vec<Check>, Failure> {
     let mark = format!("egressd-selftest-{}", hex::encode(os::random::<4>()));
     let folder = Folder::create(std::env::temp_dir().join(&mark))?;
     let engine = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let image = match runtime {
         Runtime::Bubblewrap => None,
-        _ => Some(engine.block_on(BlankImage::make(runtime, &folder.0))?),
+        _ => Some(
+            engine
+                .block_on(BlankImage::make(runtime, &folder.0))
+                .map_err(|why| Unavailable(why.to_string()))?,
+        ),
     };
     let evidence = Trial { runtime, without, folder: &folder.0, image: image.as_ref() }.gather(&mark);
     let removed = image.map_or(Ok(()), |image| engine.block_on(image.remove()));
@@ -62,11 +70,15 @@ impl Trial<'_> {
         self.prepare(&world)?;
         let escape = self.run(&[], &Errand::Escape { world: world.addresses, mark: mark.into() })?;
         let findings = serde_json::from_slice(&escape.stdout).map_err(|_| {
-            let how =
-                if escape.status.code() == Some(COULD_NOT_START.into()) { "" } else { "the probe failed: " };
-            format!("{how}{}", String::from_utf8_lossy(&escape.stderr).trim().trim_start_matches("egressd: "))
+            let said =
+                String::from_utf8_lossy(&escape.stderr).trim().trim_start_matches("egressd: ").to_owned();
+            match escape.status.code() == Some(COULD_NOT_START.into()) {
+                true => Failure::from(Unavailable(said)),
+                false => format!("the probe failed: {said}").into(),
+            }
         })?;
-        let mut leftovers = processes_with(&format!("\"mark\":\"{mark}\""));
+        let survivors = || processes_with(&format!("\"mark\":\"{mark}\""));
+        let mut leftovers = survivors();
 
         let limited = [
             (["--memory", "64MiB"], "2GiB", Errand::Hog { mebibytes: 128 }),
@@ -76,16 +88,18 @@ impl Trial<'_> {
         let mut codes = [None; 3];
         for (code, ([flag, limit], ample, errand)) in codes.iter_mut().zip(limited) {
             let limit = if self.without == Some(Protection::Limits) { ample } else { limit };
-            *code = self.run(&[flag, limit], &errand)?.status.code();
+            let ran = self.run(&[flag, limit], &errand)?;
+            // Otherwise what passed the limit was the sandbox itself.
+            let has_begun = flag == "--timeout" || ran.stdout.starts_with(BEGUN.as_bytes());
+            *code = ran.status.code().filter(|_| has_begun);
         }
-        let runs = self
-            .folder
-            .join("tmp")
-            .read_dir()?
-            .flatten()
-            .flat_map(|parent| parent.path().read_dir())
-            .flatten();
-        leftovers.extend(runs.flatten().map(|left| left.path().display().to_string()));
+        leftovers.extend(survivors());
+        // Runs have their folders in one that stays.
+        for found in self.folder.join("tmp").read_dir()?.flatten().map(|found| found.path()) {
+            let left =
+                found.read_dir().map_or(vec![found], |all| all.flatten().map(|it| it.path()).collect());
+            leftovers.extend(left.iter().map(|left| left.display().to_string()));
+        }
 
         let mut log = Reader::new(&self.folder.join("state"), None);
         let events = log.refresh().map(|()| log.flatten().collect()).unwrap_or_default();

@@ -94,7 +94,7 @@ impl Lease {
             redis::cmd("EVAL")
                 .arg((RENEW, 1, &self.key))
                 .arg((budget.min(MOST), wanted.min(MOST), unused, self.minute))
-                .query(&mut link.connection)
+                .query(link)
         })?;
         Ok(())
     }

@@ -36,19 +36,24 @@ impl Mirror {
 
     /// One round trip, if nothing has changed.
     pub fn catch_up(&mut self) -> Result<(), Unkept> {
+        // The store may come back with a version that it has had before.
+        self.poll().inspect_err(|_| self.lists.iter_mut().for_each(|list| list.merged = None))
+    }
+
+    /// It writes, so that a store which is full or read-only, and can spread no block, counts as lost everywhere.
+    fn poll(&mut self) -> Result<(), Unkept> {
         self.store.recover()?;
         let (began, shared) = (Instant::now(), key("fingerprint-key"));
         let mut poll = redis::pipe();
         poll.set_nx(&shared, &self.fingerprint_key).ignore().get(&shared);
         poll.mget(self.lists.iter().map(List::version_key).collect::<Vec<_>>());
-        let (fingerprint_key, versions): (_, Vec<_>) =
-            self.store.with(|link| poll.query(&mut link.connection))?;
+        let (fingerprint_key, versions): (_, Vec<_>) = self.store.with(|link| poll.query(link))?;
         self.fingerprint_key = fingerprint_key;
         for (list, version) in self.lists.iter_mut().zip(versions) {
             let now = Some((list.file.stamp(), version));
             if list.merged != now {
-                list.merge(&self.store)?;
-                list.merged = now;
+                let has_written = list.merge(&self.store)?;
+                list.merged = now.filter(|_| !has_written);
             }
         }
         *self.store.heard.lock() = Some(began);
@@ -58,8 +63,8 @@ impl Mirror {
 
 impl List {
     /// It may write over a newer entry. Whoever has that one then sees the version change, and puts it back.
-    fn merge(&self, store: &Store) -> Result<(), Unkept> {
-        let stored: BTreeMap<String, String> = store.with(|link| link.connection.hgetall(&self.key))?;
+    fn merge(&self, store: &Store) -> Result<bool, Unkept> {
+        let stored: BTreeMap<String, String> = store.with(|link| link.hgetall(&self.key))?;
         let theirs = stored.into_iter().map(|(name, json)| Ok((name, serde_json::from_str(&json)?)));
         let theirs: serde_json::Result<Ledger> = theirs.collect();
         let theirs = theirs.map_err(|error| store.lost(format!("{} is damaged: {error}", self.key)))?;
@@ -74,11 +79,12 @@ impl List {
         for name in theirs.keys().filter(|name| !ours.contains_key(*name)) {
             news.hdel(&self.key, name);
         }
-        if !news.is_empty() {
+        let has_news = !news.is_empty();
+        if has_news {
             news.atomic().set(self.version_key(), hex::encode(os::random::<8>()));
-            store.with(|link| news.exec(&mut link.connection))?;
+            store.with(|link| news.exec(link))?;
         }
-        Ok(())
+        Ok(has_news)
     }
 
     fn version_key(&self) -> String {

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use redis::{Client, Connection, InfoDict, IntoConnectionInfo, RedisResult, TlsCertificates};
+use redis::{Client, Connection, InfoDict, IntoConnectionInfo, RedisError, RedisResult, TlsCertificates};
 
 pub use lease::Lease;
 pub use mirror::Mirror;
@@ -34,24 +34,15 @@ pub struct Store {
     settings: Settings,
     trust: Trust,
     /// Taken in turn, so that the mirror's polls keep every one alive.
-    idle: Mutex<VecDeque<Link>>,
+    idle: Mutex<VecDeque<Connection>>,
     /// While it is set nothing is tried, so that no request waits for a store that is known to be lost.
     loss: Mutex<Option<Lost>>,
     heard: Mutex<Option<Instant>>,
 }
 
-pub struct Link {
-    pub connection: Connection,
-    /// It differs after a restart or a failover, when the store may have forgotten its last writes.
-    pub life: String,
-}
-
 #[derive(Clone, Debug, thiserror::Error)]
-#[error("cannot use the store at {url}: {cause}")]
-pub struct Lost {
-    url: String,
-    cause: String,
-}
+#[error("{0}")]
+pub struct Lost(String);
 
 /// Of state that is kept in files, in the store or in both.
 #[derive(Debug, thiserror::Error)]
@@ -72,6 +63,21 @@ pub fn key_for(kind: &str, parts: &[&str]) -> String {
     key(format_args!("{kind}:{}", &crate::os::sha256(format!("{parts:?}").as_bytes())[..32]))
 }
 
+/// It differs after a restart or a failover, when the store may have forgotten its last writes.
+pub fn life(link: &mut Connection) -> RedisResult<String> {
+    let (server, replication): (InfoDict, InfoDict) =
+        redis::pipe().cmd("INFO").arg("server").cmd("INFO").arg("replication").query(link)?;
+    let ids: Option<(String, String)> = server.get("run_id").zip(replication.get("master_replid"));
+    let (run, history) = ids.ok_or(std::io::Error::other("its INFO lacks run_id or master_replid"))?;
+    Ok(run + &history)
+}
+
+/// Without what the store quotes of a command, which may be the password.
+fn cause_of(error: &RedisError) -> String {
+    let text = if error.is_timeout() { "it does not answer".into() } else { error.to_string() };
+    text.split_once(", with args").map_or(&*text, |(cause, _)| cause).into()
+}
+
 impl Store {
     /// It connects when it is first used.
     pub fn new(settings: Settings, trust: Trust) -> Arc<Self> {
@@ -79,8 +85,16 @@ impl Store {
             .into()
     }
 
+    /// For a command that knows there is a store, but not where. It is lost for good.
+    pub fn unknown(why: String) -> Arc<Self> {
+        let settings = Settings { url: String::new(), credential: None, grace: Duration::ZERO };
+        let store = Self::new(settings, Trust::default());
+        *store.loss.lock() = Some(Lost(format!("cannot use the store: {why}")));
+        store
+    }
+
     /// It blocks.
-    pub fn with<T>(&self, work: impl FnOnce(&mut Link) -> RedisResult<T>) -> Result<T, Lost> {
+    pub fn with<T>(&self, work: impl FnOnce(&mut Connection) -> RedisResult<T>) -> Result<T, Lost> {
         let loss = self.loss.lock().clone();
         loss.map_or_else(|| tokio::task::block_in_place(|| self.attempt(work)), Err)
     }
@@ -96,14 +110,14 @@ impl Store {
 
     /// One that is full or read-only stays lost.
     fn recover(&self) -> Result<(), Lost> {
-        if !self.is_up() {
-            self.attempt(|link| redis::cmd("SETEX").arg((key("probe"), 60, "")).exec(&mut link.connection))?;
+        if !self.is_up() && !self.settings.url.is_empty() {
+            self.attempt(|link| redis::cmd("SETEX").arg((key("probe"), 60, "")).exec(link))?;
             *self.loss.lock() = None;
         }
         Ok(())
     }
 
-    fn attempt<T>(&self, work: impl FnOnce(&mut Link) -> RedisResult<T>) -> Result<T, Lost> {
+    fn attempt<T>(&self, work: impl FnOnce(&mut Connection) -> RedisResult<T>) -> Result<T, Lost> {
         let idle = self.idle.lock().pop_front();
         let done = idle.map_or_else(|| self.connect(), Ok).and_then(|mut link| Ok((work(&mut link)?, link)));
         let mut idle = self.idle.lock();
@@ -115,13 +129,12 @@ impl Store {
             }
             Err(error) => {
                 idle.clear();
-                let cause = if error.is_timeout() { "it does not answer".into() } else { error.to_string() };
-                Err(self.loss.lock().insert(self.lost(cause)).clone())
+                Err(self.loss.lock().insert(self.lost(cause_of(&error))).clone())
             }
         }
     }
 
-    fn connect(&self) -> RedisResult<Link> {
+    fn connect(&self) -> RedisResult<Connection> {
         let address = self.settings.url.as_str().into_connection_info()?;
         let mut login = address.redis_settings().clone();
         // Read anew for each connection, so that a password can be rotated.
@@ -140,15 +153,14 @@ impl Store {
         } else {
             Client::open(address)
         };
-        let mut connection = client?.get_connection_with_timeout(PATIENCE)?;
+        let connection = client?.get_connection_with_timeout(PATIENCE)?;
         connection.set_read_timeout(Some(PATIENCE))?;
         connection.set_write_timeout(Some(PATIENCE))?;
-        let about: InfoDict = redis::cmd("INFO").arg("server").query(&mut connection)?;
-        Ok(Link { connection, life: about.get("run_id").unwrap_or_default() })
+        Ok(connection)
     }
 
     fn lost(&self, cause: String) -> Lost {
-        Lost { url: self.settings.url.clone(), cause }
+        Lost(format!("cannot use the store at {}: {cause}", self.settings.url))
     }
 }
 

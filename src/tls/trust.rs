@@ -13,7 +13,7 @@ const PEM_BEGIN: &str = "-----BEGIN CERTIFICATE-----";
 const PEM_END: &str = "-----END CERTIFICATE-----";
 
 /// The system's roots, and more. Reading the system's takes longer than many runs, so it waits until they are needed.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Trust {
     extra: Vec<CertificateDer<'static>>,
 }

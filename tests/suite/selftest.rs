@@ -51,6 +51,7 @@ fn with_no_sandbox_the_probe_gets_out_and_is_seen_to() {
     let rows = rig.cli("selftest --json --runtime bwrap --without sandbox").rows();
     let signs = [
         ("direct_ip", "got out"),
+        ("ipv6", "got out"),
         ("other_dns", "got out"),
         ("read_only", "/ is not"),
         ("not_root", "user 0"),

@@ -60,3 +60,25 @@ fn a_spike_is_seen_though_no_replica_has_enough_of_it() {
     }
     assert_eq!(fleet.events(json!({"alert": "spike"})).len(), 1);
 }
+
+#[test]
+fn a_host_that_one_replica_knows_blocks_nobody_on_another() {
+    let fleet = Fleet::new("", "[alerts]\nnew_host = { block = true }");
+    let (_store, [first, second, _]) = (fleet.store(), fleet.replicas());
+    fleet.send(&first, &fleet.token("pioneer"), "http://a.test:PORT/");
+    fleet.homes[0].event(json!({"alert": "new_host", "blocked": true}));
+    fleet.send(&second, &fleet.token("follower"), "http://a.test:PORT/").ok();
+    second.stop();
+    assert_eq!(fleet.events(json!({"alert": "new_host"})).len(), 1);
+}
+
+#[test]
+fn long_names_do_not_fill_the_store() {
+    let fleet = Fleet::new("clients = ['127.0.0.1']", "");
+    let (_store, replica) = (fleet.store(), fleet.replica(0));
+    replica.curl("http://a-label-that-is-long.domain[1-2500].test/");
+    replica.stop();
+    // A minute may have ended meanwhile.
+    let keys = fleet.tell_store("KEYS egressd:1:clues:*").lines().count();
+    assert!((100..=2000).contains(&keys), "{keys}");
+}

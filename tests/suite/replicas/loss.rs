@@ -1,12 +1,15 @@
 //! Losing a replica, or the store.
 
 use std::collections::BTreeSet;
+use std::io::{ErrorKind, Read, Write};
+use std::net::TcpStream;
 use std::thread::scope;
+use std::time::Duration;
 
 use serde_json::json;
 
 use super::{Fleet, await_store};
-use crate::lab::{Gateway, eventually};
+use crate::lab::{Gateway, Ran, eventually, read_until};
 
 const POST: &str = "http://h1.test:PORT/ -d report";
 
@@ -117,4 +120,62 @@ fn a_store_that_goes_back_in_time_revives_no_approval_and_no_lifted_block() {
     assert_eq!(fleet.site.origin.seen().len(), 1);
     eventually(|| !fleet.tell_store("HGET egressd:1:blocks cleared").contains("since"));
     fleet.send(&replicas[2], &cleared, "http://a.test:PORT/").ok();
+}
+
+#[test]
+fn a_store_that_is_full_or_read_only_is_lost_and_after_the_grace_nothing_stays_open() {
+    let fleet = Fleet::new("", "grace = '2s'");
+    let (_store, replica) = (fleet.store(), [fleet.replica(0)]);
+    let [token, login] = ["--profile task", "--role viewer --name viewer-1"]
+        .map(|flags| fleet.operate(0, &format!("token issue {flags}")).ok().out.trim().to_owned());
+    let list = format!("agents list --admin-url http://{}", replica[0].admin);
+    let look = || Ran::of(fleet.homes[0].egressd(&list).env("EGRESSD_ADMIN_TOKEN", &login));
+    for (fault, mend) in
+        [("CONFIG SET maxmemory 1", "CONFIG SET maxmemory 0"), ("REPLICAOF 127.0.0.2 1", "REPLICAOF NO ONE")]
+    {
+        let mut stream = TcpStream::connect(replica[0].proxy).unwrap();
+        let head =
+            format!("GET http://a.test:PORT/events HTTP/1.1\r\nProxy-Authorization: Bearer {token}\r\n\r\n");
+        stream.write_all(fleet.site.at(&head).as_bytes()).unwrap();
+        read_until(&mut stream, "data: one");
+        look().ok();
+
+        fleet.tell_store(fault);
+        await_store(&replica, false);
+        stream.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
+        let end = stream.read_to_end(&mut Vec::new()).map_err(|error| error.kind());
+        assert!(matches!(end, Ok(_) | Err(ErrorKind::ConnectionReset)), "{end:?}");
+        assert_eq!(look().code, 1);
+        fleet.tell_store(mend);
+        eventually(|| replica[0].admin("/readyz").status == 200);
+    }
+}
+
+#[test]
+fn an_approval_ends_with_a_failover_even_to_the_same_server() {
+    let fleet = Fleet::new("review_wait = '1ms'", "");
+    let (_store, replica, token) = (fleet.store(), [fleet.replica(0)], fleet.token("writer"));
+    fleet.send(&replica[0], &token, POST).refused("review_pending");
+    fleet.operate(0, &format!("review approve {}", fleet.waiting(0))).ok();
+    fleet.tell_store("REPLICAOF 127.0.0.2 1");
+    await_store(&replica, false);
+    fleet.tell_store("REPLICAOF NO ONE");
+    await_store(&replica, true);
+    fleet.send(&replica[0], &token, POST).refused("review_pending");
+    assert!(fleet.site.origin.seen().is_empty());
+}
+
+#[test]
+fn a_command_that_does_not_know_the_store_says_so_and_its_block_outlasts_an_earlier_lift() {
+    let fleet = Fleet::new("", "");
+    let (_store, [first, second]) = (fleet.store(), [fleet.replica(0), fleet.replica(1)]);
+    let token = fleet.token("rogue");
+    fleet.operate(0, "agents block rogue").ok();
+    first.stop();
+    fleet.operate(1, "agents unblock rogue").ok();
+    for words in ["agents block rogue", "token revoke 0123456789abcdef", "review list"] {
+        fleet.operate(0, words).fails(1, "a replica's state folder, but no config with a [store]");
+    }
+    let _first = fleet.replica(0);
+    eventually(|| fleet.send(&second, &token, "http://egressd.internal/").status == 403);
 }

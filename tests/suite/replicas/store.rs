@@ -47,6 +47,16 @@ fn it_is_reached_over_verified_tls_with_a_login_that_can_be_rotated() {
 }
 
 #[test]
+fn a_password_that_the_store_repeats_is_not_printed() {
+    let fleet = Fleet::new("", "credential = 'store'\n[credentials.store]\nsource = { file = 'password' }");
+    fleet.site.write("password", "the-right-password");
+    let _store = fleet.store_with("--port PORT --rename-command AUTH LOGIN");
+    fleet.replica(0).stop();
+    assert!(fleet.homes[0].read("serve.err").contains("unknown command"));
+    fleet.homes[0].assert_never_written("the-right-password");
+}
+
+#[test]
 fn mistakes_in_its_table_are_named() {
     let lab = Lab::new();
     for (keys, words) in [

@@ -1,4 +1,4 @@
-# A tag such as v0.1.0 makes a draft release for x86-64 Linux.
+# A tag such as v0.1.0 makes a draft release for x86-64 Linux. Tag only what has passed tests/run and tests/install.
 name: Release
 
 on:

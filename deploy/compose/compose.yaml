@@ -32,7 +32,9 @@ services:
     image: ${AGENT_IMAGE:?name the agent's image in AGENT_IMAGE}
     depends_on: [gateway]
     user: "65534:65534"
-    tmpfs: [/tmp]
+    tmpfs: ["/tmp:size=512m"]
+    mem_limit: 2g
+    pids_limit: 512
     networks: [agents]
     # Before version 26, Docker would pass its lookups on to the host's resolver.
     dns: [10.231.28.2]

@@ -14,7 +14,9 @@ use crate::service;
 
 const POLL: Duration = Duration::from_millis(400);
 /// A load can fail for want of a descriptor, and then no file changes when it would work again.
-const RETRY: Duration = Duration::from_secs(5);
+const FIRST_RETRY: Duration = Duration::from_secs(5);
+/// A load may run package managers.
+const LAST_RETRY: Duration = Duration::from_mins(5);
 const MAX_LOGGED_ERRORS: usize = 2000;
 
 pub async fn on_change(
@@ -26,13 +28,14 @@ pub async fn on_change(
     outside: service::Settings,
     mut hangups: Signal,
 ) {
-    let mut failure = None;
+    let (mut failure, mut pause) = (None, FIRST_RETRY);
     loop {
         let is_retry = tokio::select! {
             _ = hangups.recv() => false,
             () = settled_change(&stamps) => false,
-            () = tokio::time::sleep(RETRY), if failure.is_some() => true,
+            () = tokio::time::sleep(pause), if failure.is_some() => true,
         };
+        pause = if is_retry { LAST_RETRY.min(2 * pause) } else { FIRST_RETRY };
         if is_retry && stamps.again() != stamps {
             continue;
         }

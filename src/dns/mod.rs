@@ -108,7 +108,7 @@ impl Responder {
     }
 }
 
-fn parse(request: Option<&Message>) -> Result<(&Query, Host), (ResponseCode, String)> {
+pub(crate) fn parse(request: Option<&Message>) -> Result<(&Query, Host), (ResponseCode, String)> {
     let Some((request, [query])) = request.map(|request| (request, &request.queries[..])) else {
         return Err((ResponseCode::FormErr, "a query must be well formed, with exactly one question".into()));
     };

@@ -5,6 +5,7 @@
 mod files;
 mod framing;
 mod handshakes;
+mod logins;
 mod messages;
 mod names;
 mod sandbox;
@@ -19,13 +20,15 @@ pub struct Target {
     pub seeds: fn() -> Vec<Vec<u8>>,
 }
 
-pub static TARGETS: [Target; 20] = [
+pub static TARGETS: [Target; 22] = [
     names::HOST,
+    names::DNS,
     names::PATH,
     names::GLOB,
     handshakes::REQUEST,
     handshakes::SOCKS,
     handshakes::HELLO,
+    logins::STAND_IN,
     framing::GIT,
     framing::WEBSOCKET,
     framing::GRPC,

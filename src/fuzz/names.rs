@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, LazyLock};
 
+use hickory_resolver::proto::op::Message;
 use http::{Method, StatusCode};
 use jiff::Timestamp;
 use percent_encoding::percent_decode_str;
@@ -27,6 +28,11 @@ pub const HOST: Target = Target {
         ])
     },
 };
+pub const DNS: Target = Target {
+    name: "dns",
+    run: dns,
+    seeds: || each([b"\0\x01\x01\0\0\x01\0\0\0\0\0\0\x03A-b\x04test\0\0\x01\0\x01"]),
+};
 pub const PATH: Target = Target {
     name: "path",
     run: path,
@@ -39,6 +45,15 @@ pub const GLOB: Target = Target {
     run: glob,
     seeds: || each(["/a/*/c/**\n/a/b*/c/d", "doc://*.md\ndoc://a/b.md", "agent/*\nrefs/heads/agent/x"]),
 };
+
+/// The name that is judged has the labels that were asked for.
+fn dns(input: &[u8]) {
+    let message = Message::from_vec(input).ok();
+    if let Ok((query, host)) = crate::dns::parse(message.as_ref()) {
+        let labels: Vec<_> = query.name().iter().map(<[u8]>::to_ascii_lowercase).collect();
+        assert!(host.name().is_none_or(|name| name.split('.').map(str::as_bytes).eq(&labels)));
+    }
+}
 
 fn host(input: &[u8]) {
     let text = &*String::from_utf8_lossy(input);

@@ -1,11 +1,12 @@
 //! What each agent has used of its ration.
 
 use std::collections::HashMap;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
+use tokio::sync::Semaphore;
 
 use super::budget::Sent;
 use crate::os::Sharded;
@@ -33,9 +34,12 @@ pub struct Account {
     connections: Arc<AtomicU32>,
     /// Connections that have not been counted as anyone's yet.
     arrivals: Arc<AtomicU32>,
-    /// Requests that wait for a reviewer, and the mebibytes of bodies that are on disk.
+    /// Requests that wait for a reviewer.
     waiting: Arc<AtomicU32>,
-    spooled: Arc<AtomicU32>,
+    /// The bytes that its bodies take.
+    pub in_memory: Arc<AtomicU64>,
+    pub on_disk: Arc<AtomicU64>,
+    pub lookups: OnceLock<Box<Semaphore>>,
     pub sent: Sent,
     calls: Sent,
 }
@@ -66,9 +70,10 @@ impl Accounts {
         for mut shard in self.0.each() {
             shard.retain(|_, account| {
                 let buckets = [&account.requests, &account.preludes, &account.tokens];
-                let seats = [&account.connections, &account.arrivals, &account.waiting, &account.spooled];
+                let seats = [&account.connections, &account.arrivals, &account.waiting];
                 Arc::strong_count(account) > 1
                     || seats.iter().any(|seats| Arc::strong_count(seats) > 1)
+                    || [&account.in_memory, &account.on_disk].iter().any(|room| Arc::strong_count(room) > 1)
                     || !buckets.iter().all(|bucket| bucket.is_empty(now))
                     || !account.sent.is_empty(now)
                     || !account.calls.is_empty(now)
@@ -113,10 +118,6 @@ impl Account {
 
     pub fn wait(&self, limit: u32) -> Option<Seat> {
         Seat::among(&self.waiting, limit)
-    }
-
-    pub fn spool(&self, limit: u32) -> Option<Seat> {
-        Seat::among(&self.spooled, limit)
     }
 
     /// Counts the connection as this account's, in place of whatever it was counted as.

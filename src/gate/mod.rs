@@ -15,6 +15,7 @@ mod permit;
 mod reads;
 mod review;
 mod reviewer;
+mod room;
 mod roster;
 
 use std::net::SocketAddr;
@@ -33,6 +34,7 @@ pub use identity::Identity;
 pub use permit::{Direction, Permit, Way};
 pub use reads::Reads;
 pub use review::Held;
+pub use room::Room;
 pub use roster::Roster;
 
 use crate::alert::{self, Alerts};

@@ -12,14 +12,13 @@ use http::response::Parts;
 use jiff::Timestamp;
 
 use super::exchange::Exchange;
-use super::{Refused, Seat, findings};
+use super::{Refused, findings};
 use crate::audit::{Actor, Id, Outcome};
 use crate::os;
-use crate::policy::{self, Ask, Entry, Mode, Profile, Reason, Refusal, Terms};
+use crate::policy::{self, Ask, Entry, Mode, Profile, Refusal, Terms};
 
 const MAX_HEADER_NAMES: usize = 16;
 const MAX_HEADER_NAME: usize = 64;
-const MAX_SPOOLED_MIB: u32 = 1024;
 
 /// Only the gate can make one. When the last clone is dropped, the `done` event is logged.
 #[derive(Clone)]
@@ -137,15 +136,6 @@ impl Permit {
     /// A file with no name, which goes when it is closed.
     pub fn spool_file(&self) -> std::io::Result<File> {
         os::unnamed_file(&self.0.gate.roster.state)
-    }
-
-    /// Leave to keep one more mebibyte in it.
-    pub fn spool_room(&self) -> Result<Seat, Refusal> {
-        self.0.account().spool(MAX_SPOOLED_MIB).ok_or_else(|| {
-            let detail =
-                format!("the bodies that are held for this agent would be over {MAX_SPOOLED_MIB} MiB");
-            Refusal::new(Reason::UploadTooLarge, detail)
-        })
     }
 
     /// Counts bytes that are about to pass, unless they would go over the entry's cap or the agent's budget.

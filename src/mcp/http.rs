@@ -1,6 +1,7 @@
 //! The client's side of streamable HTTP: one message in, and an answer or a stream of events out.
 
 use std::sync::Arc;
+
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -19,8 +20,9 @@ use super::MAX_FROM_CLIENT;
 use super::guard::Guard;
 use super::lines::Line;
 use super::message::{self, HEADER_MISMATCH, Malformed, Message, Order};
-use crate::gate::{Permit, Refused, Seat};
+use crate::gate::{Permit, Refused, Room};
 use crate::json::{self, Json};
+use crate::payload::unless_stalled;
 use crate::policy::{Reason, Refusal};
 use crate::upstream::AnyBody;
 
@@ -32,7 +34,6 @@ pub const QUEUE: usize = 4;
 const COPIES: usize = 3;
 const VALUE: usize = 64;
 const MAX_WEIGHT: usize = 32 << 20;
-const STALL: Duration = Duration::from_secs(60);
 const KEEP_ALIVE: Duration = Duration::from_secs(15);
 const LOOK_EVERY: Duration = Duration::from_millis(250);
 
@@ -50,7 +51,7 @@ pub trait Carrier: Send + Sync {
 /// A message, and the room that it takes of its agent's.
 pub struct Posted {
     pub message: Message,
-    pub room: Vec<Seat>,
+    pub room: Room,
 }
 
 /// What is no message comes back as the response to it.
@@ -60,19 +61,15 @@ pub async fn read(
     head: &Parts,
     mut body: Incoming,
 ) -> Result<Result<Posted, Response>, Refusal> {
-    let (mut line, mut room, mut weight) = (Line::default(), Vec::new(), 0);
+    let (mut line, mut room, mut weight) = (Line::default(), permit.room_in_memory(), 0);
     while !line.is_cut {
-        let frame = timeout(STALL, body.frame())
-            .await
-            .map_err(|_| Refusal::bad_request("the request's body stalled for 60 seconds"))?;
+        let frame = unless_stalled(body.frame()).await?;
         let left = |_| Refusal::new(Reason::ClientClosed, "the client left before its request was whole");
         let Some(frame) = frame.transpose().map_err(left)? else { break };
         let piece = frame.data_ref().map_or(&[][..], |piece| piece);
         line.add(piece, MAX_FROM_CLIENT);
         weight += COPIES * (piece.len() + VALUE * memchr::memchr2_iter(b',', b'[', piece).count());
-        while room.len() < weight.min(MAX_WEIGHT) >> 20 {
-            room.push(permit.spool_room()?);
-        }
+        room.resize(weight.min(MAX_WEIGHT))?;
     }
     let message = Message::from_client(&line).and_then(|mut message| {
         let (id, order) = match &mut message {

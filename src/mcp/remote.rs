@@ -31,7 +31,7 @@ use super::message::{self, Answer, CANCELLED, LISTEN, Message, Order};
 use super::process::Outlet;
 use super::{Hub, MAX_FROM_SERVER};
 use crate::audit::Id;
-use crate::gate::{Permit, Refused, Seat};
+use crate::gate::{Permit, Refused, Room};
 use crate::json::Json;
 use crate::policy::{Ask, BodySize, Reason, Refusal};
 use crate::upstream;
@@ -72,7 +72,7 @@ struct Flight {
     id: Json,
     key: String,
     calls: Calls,
-    _room: Vec<Seat>,
+    _room: Room,
 }
 
 pub async fn answer(
@@ -142,7 +142,7 @@ impl Remote {
         hub: &Hub,
         client_id: Json,
         order: &mut Order,
-        room: Vec<Seat>,
+        room: Room,
     ) -> Result<Response, Refusal> {
         let has_left = || self.carrier.has_hung_up() || self.carrier.is_draining();
         let pass = match self.guard.admit(order, &*self, &mut Asker { turn: None, has_left: &has_left }).await

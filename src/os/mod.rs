@@ -3,8 +3,8 @@
 mod file;
 #[cfg(target_os = "linux")]
 mod linux;
+mod scarce;
 mod sharded;
-mod shares;
 mod slow_lock;
 mod socket;
 mod text;
@@ -22,8 +22,8 @@ pub use file::{
 };
 #[cfg(target_os = "linux")]
 pub use linux::*;
+pub use scarce::{Places, Share, Shares};
 pub use sharded::{SHARDS, Sharded};
-pub use shares::{Places, Share, Shares, share_of_descriptors};
 pub use slow_lock::SlowLock;
 pub use socket::{connect_unix, has_hung_up, is_local, listen, listen_unix, reset_on_close, tune_tcp};
 pub use text::read_text;
@@ -44,6 +44,10 @@ pub fn user_name() -> String {
     };
     let from_env = ["SUDO_USER", "USER"].iter().filter_map(|name| std::env::var(name).ok());
     from_env.filter(|name| !name.is_empty()).chain(from_passwd()).next().unwrap_or(format!("uid {uid}"))
+}
+
+pub fn open_file_limit() -> usize {
+    getrlimit(Resource::Nofile).current.map_or(usize::MAX, |limit| limit as usize)
 }
 
 /// The usual soft limit of 1,024 descriptors is 500 tunnels.

@@ -6,6 +6,7 @@ mod intake;
 mod scanning;
 mod sieve;
 mod spool;
+mod stall;
 mod upload;
 mod websocket;
 
@@ -14,6 +15,7 @@ pub use grpc::Envelopes;
 pub use intake::discard_upload;
 pub use scanning::Scanning;
 pub use sieve::{Sieve, Sifted, sift};
+pub use stall::unless_stalled;
 pub use upload::Upload;
 pub use websocket::Messages;
 

@@ -3,8 +3,8 @@
 use bytes::Bytes;
 use http::HeaderMap;
 
-use super::{Sieve, head};
-use crate::gate::Permit;
+use super::{HOLD, Sieve, head};
+use crate::gate::{Permit, Room};
 use crate::policy::Refusal;
 use crate::scan::{Coding, Pace, Scan, Screen, Unscannable};
 
@@ -13,11 +13,13 @@ pub struct Scanning {
     place: &'static str,
     /// None once it has proved unscannable, and may go on all the same.
     screen: Option<Screen>,
+    passed: usize,
+    room: Room,
 }
 
 impl Scanning {
     pub fn message(permit: &Permit) -> Self {
-        Self { permit: permit.clone(), place: "message", screen: Some(Screen::new(permit.lexicon(), &[])) }
+        Self::of(permit, "message", &[])
     }
 
     pub(super) fn new(
@@ -26,11 +28,12 @@ impl Scanning {
         declared: Result<&[Coding], Unscannable>,
     ) -> Result<Self, Refusal> {
         permit.judge(&Scan { found: Vec::new(), fault: declared.err() }, place)?;
-        Ok(Self {
-            permit: permit.clone(),
-            place,
-            screen: Some(Screen::new(permit.lexicon(), declared.unwrap_or_default())),
-        })
+        Ok(Self::of(permit, place, declared.unwrap_or_default()))
+    }
+
+    fn of(permit: &Permit, place: &'static str, declared: &[Coding]) -> Self {
+        let screen = Some(Screen::new(permit.lexicon(), declared));
+        Self { permit: permit.clone(), place, screen, passed: 0, room: permit.room_in_memory() }
     }
 }
 
@@ -41,14 +44,19 @@ impl Sieve for Scanning {
         if pace == Pace::End && self.place == "message" {
             self.permit.add_to_excerpt(b"\n");
         }
-        let Some(screen) = &mut self.screen else { return Ok(piece) };
+        self.passed += piece.len();
+        // What has passed of a message waits for the rest.
+        let waiting = if self.place == "message" { self.passed.min(HOLD) } else { 0 };
+        let Some(screen) = &mut self.screen else { return self.room.resize(waiting).map(|()| piece) };
         let scan = screen.push(&piece, pace);
         if self.permit.judge(&scan, self.place)? {
             scan.found.iter().for_each(|found| screen.blot(found));
         }
         let shown = screen.take();
         self.screen.take_if(|_| scan.fault.is_some());
-        Ok(shown)
+        let kept =
+            self.screen.as_ref().filter(|_| pace != Pace::End).map_or(0, |screen| screen.memory() + waiting);
+        self.room.resize(kept).map(|()| shown)
     }
 
     fn trailers(&mut self, trailers: &mut HeaderMap) -> Result<(), Refusal> {

@@ -8,10 +8,12 @@ use bytes::{Bytes, BytesMut};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::HOLD;
-use crate::gate::{Permit, Seat};
+use crate::gate::{Permit, Room};
 use crate::os::Share;
 use crate::policy::{Reason, Refusal};
 
+/// Or a quarter of a small disk.
+const KEPT_FOR_THE_LOG: u64 = 128 << 20;
 const PIECE: u64 = 128 << 10;
 /// This much of a body is in memory whatever the others take.
 const ALWAYS_IN_MEMORY: usize = 64 << 10;
@@ -22,11 +24,9 @@ static MEMORY: Semaphore = Semaphore::const_new(128 << 20);
 pub struct Spool {
     beginning: BytesMut,
     memory: Option<SemaphorePermit<'static>>,
-    file: Option<(File, Option<Share>)>,
+    file: Option<(File, Room, Option<Share>)>,
     written: u64,
     read: u64,
-    /// One for each mebibyte of the file.
-    room: Vec<Seat>,
 }
 
 impl Spool {
@@ -41,24 +41,22 @@ impl Spool {
             return Ok(());
         }
         self.written += piece.len() as u64;
-        while (self.room.len() as u64) << 20 < self.written {
-            self.room.push(permit.spool_room()?);
-        }
-        let (file, _) = match &mut self.file {
+        let (file, room, _) = match &mut self.file {
             Some(file) => file,
             none => {
                 let share = permit.share_of_descriptors(None)?;
-                none.insert((permit.spool_file().map_err(failure)?, share))
+                none.insert((permit.spool_file().map_err(failure)?, permit.room_on_disk(), share))
             }
         };
-        file.write_all(&piece).map_err(failure)
+        room.resize(self.written as usize)?;
+        leave_room_for_the_log(file).and_then(|()| file.write_all(&piece)).map_err(failure)
     }
 
     pub fn take(&mut self) -> Option<Result<Bytes, Refusal>> {
         if !self.beginning.is_empty() {
             return Some(Ok(std::mem::take(&mut self.beginning).freeze()));
         }
-        let (file, _) = self.file.as_ref().filter(|_| self.read < self.written)?;
+        let (file, ..) = self.file.as_ref().filter(|_| self.read < self.written)?;
         let mut piece = vec![0; PIECE.min(self.written - self.read) as usize];
         let read = file.read_exact_at(&mut piece, self.read);
         self.read += piece.len() as u64;
@@ -76,6 +74,16 @@ impl Spool {
             none => *none = Some(more),
         }
         true
+    }
+}
+
+fn leave_room_for_the_log(file: &File) -> io::Result<()> {
+    let disk = rustix::fs::fstatvfs(file)?;
+    let [free, all] = [disk.f_bavail, disk.f_blocks].map(|blocks| blocks.saturating_mul(disk.f_frsize));
+    if free < KEPT_FOR_THE_LOG.min(all / 4) {
+        Err(io::Error::other("its disk is nearly full"))
+    } else {
+        Ok(())
     }
 }
 

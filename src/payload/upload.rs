@@ -16,14 +16,13 @@ use tokio::time::timeout;
 
 use super::intake::Intake;
 use super::spool::Spool;
-use super::{HOLD, Scanning, Sifted, grpc, head};
+use super::{HOLD, Scanning, Sifted, grpc, head, unless_stalled};
 use crate::gate::{Held, Permit, Refused};
 use crate::policy::{OnSecret, Refusal};
 use crate::scan::{self, Coding, Unscannable};
 
 /// How long a body may be silent before its beginning is sent: with a length, without, and as messages.
 const QUIET: [Duration; 3] = [Duration::from_secs(2), Duration::from_millis(250), Duration::from_millis(10)];
-const STALL: Duration = Duration::from_secs(60);
 const MAX_DECOMPRESSED: usize = 8 << 20;
 
 pub struct Upload {
@@ -97,7 +96,12 @@ impl Upload {
                 head::drop_those_of_one_try(&mut head.headers);
                 return permit.review(Held { digest: self.seal(head, digest), size }, causes, has_left).await;
             };
-            match timeout(if is_kept { STALL } else { quiet }, rest.frame()).await {
+            let next = if is_kept {
+                Ok(unless_stalled(rest.frame()).await?)
+            } else {
+                timeout(quiet, rest.frame()).await
+            };
+            match next {
                 Ok(Some(frame)) => match frame.map_err(|refused| refused.refusal)?.into_data() {
                     Ok(piece) => {
                         digest.iter_mut().for_each(|digest| digest.update(&piece));
@@ -106,7 +110,6 @@ impl Upload {
                     Err(frame) => self.trailers = frame.into_trailers().ok().map(Box::new),
                 },
                 Ok(None) => self.rest = None,
-                Err(_) if is_kept => return Err(stalled()),
                 Err(_) if permit.review_causes().is_empty() => return Ok(()),
                 Err(_) => {}
             }
@@ -178,14 +181,16 @@ async fn decompress_for_redaction(
         return Ok(());
     };
     let (mut packed, mut trailers, mut is_whole) = (Vec::new(), None, false);
+    let mut room = permit.room_in_memory();
     while packed.len() <= HOLD && !is_whole {
-        match timeout(STALL, intake.frame()).await.map_err(|_| stalled())? {
+        match unless_stalled(intake.frame()).await? {
             Some(frame) => match frame.map_err(|refused| refused.refusal)?.into_data() {
                 Ok(piece) => packed.extend(piece),
                 Err(frame) => trailers = Some(frame),
             },
             None => is_whole = true,
         }
+        room.resize(packed.len())?;
     }
     let (plain, is_decoded) = scan::decode(&packed, &codings, MAX_DECOMPRESSED);
     if is_whole && is_decoded && !permit.lexicon().scan(&plain).found.is_empty() {
@@ -195,8 +200,4 @@ async fn decompress_for_redaction(
     }
     intake.unread.extend([Frame::data(packed.into())].into_iter().chain(trailers));
     Ok(())
-}
-
-fn stalled() -> Refusal {
-    Refusal::bad_request("the request's body stalled for 60 seconds")
 }

@@ -9,7 +9,7 @@ use super::Unscannable;
 use super::chunks::Chunks;
 
 /// As RFC 9659 has it for HTTP.
-const MAX_ZSTD_WINDOW_LOG: u32 = 23;
+pub const MAX_ZSTD_WINDOW_LOG: u32 = 23;
 const MAX_DECLARED: usize = 3;
 pub const PIECE: usize = 32 << 10;
 
@@ -40,6 +40,16 @@ pub struct Step {
 }
 
 impl Coding {
+    /// About what its decoder takes, once it has put out this many bytes.
+    pub fn memory(self, written: usize) -> usize {
+        let (tables, window) = match self {
+            Self::Zstd => (256 << 10, 1 << MAX_ZSTD_WINDOW_LOG),
+            Self::Brotli => (256 << 10, 16 << 20),
+            _ => (16 << 10, 32 << 10),
+        };
+        tables + written.min(window)
+    }
+
     /// From the values of `Content-Encoding`.
     pub fn list<'a>(values: impl IntoIterator<Item = &'a [u8]>) -> Result<Vec<Self>, Unscannable> {
         let mut codings = Vec::new();

@@ -54,6 +54,12 @@ impl Escapes {
         result
     }
 
+    pub fn memory(&self) -> usize {
+        self.decoded.as_ref().map_or(0, |decoded| {
+            decoded.bytes.capacity() + size_of_val(&*decoded.marks) + decoded.layer.memory()
+        })
+    }
+
     pub fn settled(&self) -> usize {
         self.decoded.as_ref().map_or(self.at, |decoded| decoded.source(decoded.layer.settled()))
     }

@@ -94,6 +94,11 @@ impl Layer {
         Ok(())
     }
 
+    pub fn memory(&self) -> usize {
+        let beneath = self.radixes.iter().map(Radix::memory).sum::<usize>() + self.escapes.memory();
+        self.buffer.capacity() + self.unpack.memory() + beneath
+    }
+
     /// No byte before this can be part of a match that is yet to be reported.
     pub fn settled(&self) -> usize {
         if self.depth > MAX_DEPTH {

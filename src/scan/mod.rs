@@ -28,7 +28,7 @@ mod unpack;
 
 pub use blot::blot;
 pub use catalog::{Catalog, Lexicon, MIN_VALUE};
-pub use codec::{Coding, decode};
+pub use codec::{Coding, MAX_ZSTD_WINDOW_LOG, decode};
 pub use excerpt::Excerpt;
 pub use found::{Cover, Found, Label, Scan, Unscannable};
 pub use mask::Mask;

@@ -89,6 +89,13 @@ impl Radix {
         result
     }
 
+    pub fn memory(&self) -> usize {
+        self.decoded.as_ref().map_or(0, |decoded| {
+            let layers = decoded.layers.iter().map(|(_, layer)| size_of::<Layer>() + layer.memory());
+            decoded.packed.capacity() + size_of_val(&*decoded.pieces) + layers.sum::<usize>()
+        })
+    }
+
     pub fn settled(&self) -> usize {
         self.decoded
             .as_ref()

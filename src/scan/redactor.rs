@@ -61,6 +61,10 @@ impl Redactor {
         }
     }
 
+    pub fn memory(&self) -> usize {
+        self.text.len() + self.secrets.as_ref().map_or(0, Screen::memory)
+    }
+
     /// Returns what may go on now.
     pub fn pass(&mut self, piece: &[u8], pace: Pace) -> Result<Bytes, Unscannable> {
         let known = self.text.len();

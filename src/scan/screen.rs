@@ -90,6 +90,11 @@ impl Screen {
         Scan { found: std::mem::take(&mut self.job.found), fault }
     }
 
+    /// About how many bytes it keeps between two pushes.
+    pub fn memory(&self) -> usize {
+        self.held.len() + self.layer.memory()
+    }
+
     pub fn blot(&mut self, found: &Found) {
         blot(&mut self.held, self.taken, found);
     }

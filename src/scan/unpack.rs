@@ -77,6 +77,10 @@ impl Unpack {
         Ok(())
     }
 
+    pub fn memory(&self) -> usize {
+        self.member.as_ref().map_or(0, |member| member.coding.memory(member.written) + member.layer.memory())
+    }
+
     pub fn settled(&self) -> usize {
         self.member.as_ref().map_or(self.at, |member| member.settled())
     }

@@ -2,7 +2,6 @@
 
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
-use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
 use http_body_util::BodyExt;
@@ -10,15 +9,14 @@ use hyper::body::{Body, Frame, Incoming, SizeHint};
 
 use super::pool::Lease;
 use super::root_cause;
-use crate::gate::{Direction, Permit, Refused};
-use crate::payload::Upload;
+use crate::gate::{Direction, Permit, Refused, Room};
+use crate::payload::{Upload, unless_stalled};
 use crate::policy::{Failure, Refusal};
-
-const HOLD_PATIENCE: Duration = Duration::from_secs(60);
 
 pub struct Metered {
     /// What was read ahead, and is yet to be passed on.
     held: BytesMut,
+    room: Option<Box<Room>>,
     source: Source,
     permit: Permit,
     /// It is kept from others until the body is done with.
@@ -49,11 +47,11 @@ impl Metered {
         while let Source::Client(upload) = &mut self.source
             && !is_enough(&self.held)
         {
-            let stalled = |_| Refusal::bad_request("the request's body stalled for 60 seconds");
-            match tokio::time::timeout(HOLD_PATIENCE, upload.frame()).await.map_err(stalled)? {
+            match unless_stalled(upload.frame()).await? {
                 Some(frame) => self.held.extend(self.count(Direction::Out, frame?)?.into_data()),
                 None => self.source = Source::Nothing,
             }
+            self.room.get_or_insert_with(|| self.permit.room_in_memory().into()).resize(self.held.len())?;
         }
         Ok(&self.held)
     }
@@ -63,7 +61,7 @@ impl Metered {
     }
 
     fn new(source: Source, permit: &Permit) -> Self {
-        Self { held: BytesMut::new(), source, permit: permit.clone(), _connection: None }
+        Self { held: BytesMut::new(), room: None, source, permit: permit.clone(), _connection: None }
     }
 
     fn count(&self, direction: Direction, frame: Frame<Bytes>) -> Result<Frame<Bytes>, Refusal> {

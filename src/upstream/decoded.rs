@@ -4,6 +4,7 @@ use std::io;
 use std::pin::Pin;
 
 use async_compression::tokio::bufread::{BrotliDecoder, GzipDecoder, ZlibDecoder, ZstdDecoder};
+use async_compression::zstd::DParameter;
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt};
 use http::HeaderMap;
@@ -17,7 +18,7 @@ use tokio_util::io::{ReaderStream, StreamReader};
 use super::inject::GRPC_ENCODING;
 use crate::gate::{Permit, Refused};
 use crate::policy::Refusal;
-use crate::scan::Coding;
+use crate::scan::{Coding, MAX_ZSTD_WINDOW_LOG};
 
 const PIECE: usize = 32 << 10;
 
@@ -37,6 +38,8 @@ pub fn decoded(
     if codings.is_empty() {
         return Ok(body);
     }
+    let mut room = permit.room_in_memory();
+    room.resize(codings.iter().map(|coding| coding.memory(usize::MAX)).sum())?;
     headers.remove(CONTENT_ENCODING);
     headers.remove(CONTENT_LENGTH);
 
@@ -46,7 +49,11 @@ pub fn decoded(
         let packed = BufReader::new(reader);
         reader = match coding {
             Coding::Gzip => Box::pin(every_member(GzipDecoder::new(packed), GzipDecoder::multiple_members)),
-            Coding::Zstd => Box::pin(every_member(ZstdDecoder::new(packed), ZstdDecoder::multiple_members)),
+            Coding::Zstd => {
+                let decoder =
+                    ZstdDecoder::with_params(packed, &[DParameter::window_log_max(MAX_ZSTD_WINDOW_LOG)]);
+                Box::pin(every_member(decoder, ZstdDecoder::multiple_members))
+            }
             Coding::Deflate | Coding::BareDeflate => Box::pin(ZlibDecoder::new(packed)),
             // S3 repeats it of an object that was uploaded so, and frames nothing.
             Coding::AwsChunks => Box::pin(packed),
@@ -55,6 +62,7 @@ pub fn decoded(
     }
     let (permit, mut size) = (permit.clone(), 0);
     let frames = ReaderStream::with_capacity(reader, PIECE).map(move |piece| {
+        let _kept = &room;
         let piece = piece.map_err(|_| permit.refuse(unreadable(&permit)))?;
         size += piece.len() as u64;
         let checked = permit.entry().terms.check_response(permit.ask().host(), size);

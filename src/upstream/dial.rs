@@ -4,8 +4,7 @@ use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
-use futures_util::StreamExt;
-use futures_util::stream::FuturesUnordered;
+use futures_util::future::select_all;
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
@@ -14,14 +13,16 @@ use crate::os;
 use crate::policy::{Destination, Failure, Refusal};
 
 const HEAD_START: Duration = Duration::from_millis(250);
+/// At once.
+const MAX_ATTEMPTS: usize = 4;
 const DEADLINE: Duration = Duration::from_secs(10);
 
 pub async fn first_to_answer(
-    _: &Permit,
+    permit: &Permit,
     destination: &Destination,
     addresses: Vec<IpAddr>,
 ) -> Result<(TcpStream, IpAddr), Refusal> {
-    match timeout(DEADLINE, race(alternate_families(addresses), destination.port)).await {
+    match timeout(DEADLINE, race(alternate_families(addresses), destination.port, Some(permit))).await {
         Ok(Ok(connected)) => Ok(connected),
         Ok(Err(error)) => {
             Err(Refusal::upstream(Failure::Connect, format!("cannot connect to {destination}: {error}")))
@@ -33,16 +34,36 @@ pub async fn first_to_answer(
     }
 }
 
-pub async fn race(addresses: Vec<IpAddr>, port: u16) -> io::Result<(TcpStream, IpAddr)> {
-    let mut waiting = addresses.into_iter();
-    let mut attempts = FuturesUnordered::new();
-    let mut last_error = io::ErrorKind::AddrNotAvailable.into();
+/// With enough under way, or descriptors short, a new attempt takes the place of the oldest.
+pub async fn race(
+    addresses: Vec<IpAddr>,
+    port: u16,
+    permit: Option<&Permit>,
+) -> io::Result<(TcpStream, IpAddr)> {
+    let (mut waiting, mut attempts, mut shares) = (addresses.into_iter(), Vec::new(), Vec::new());
+    let (mut last_error, mut most) = (io::ErrorKind::AddrNotAvailable.into(), MAX_ATTEMPTS);
     loop {
-        attempts.extend(waiting.next().map(|address| attempt(address, port)));
-        match timeout(HEAD_START, attempts.next()).await {
-            Ok(Some(Ok(connected))) => return Ok(connected),
-            Ok(Some(Err(error))) => last_error = error,
-            Ok(None) => return Err(last_error),
+        if let Some(address) = waiting.next() {
+            match permit
+                .filter(|_| (1..most).contains(&attempts.len()))
+                .map(|it| it.share_of_descriptors(None))
+            {
+                Some(Ok(share)) => shares.extend(share),
+                Some(Err(_)) => most = attempts.len(),
+                None => {}
+            }
+            attempts.drain(..attempts.len().saturating_sub(most - 1));
+            attempts.push(Box::pin(attempt(address, port)));
+        } else if attempts.is_empty() {
+            return Err(last_error);
+        }
+        let first = timeout(HEAD_START, select_all(&mut attempts)).await.map(|(end, index, _)| (end, index));
+        match first {
+            Ok((Ok(connected), _)) => return Ok(connected),
+            Ok((Err(error), index)) => {
+                drop(attempts.remove(index));
+                last_error = error;
+            }
             Err(_) => {}
         }
     }

@@ -22,7 +22,7 @@ impl Outside for Upstream {
 
         let first = parent.map_or(&to, |parent| &parent.address);
         let addresses = self.resolver.find_named(&first.host).await?;
-        let (mut stream, _) = dial::race(addresses, first.port).await?;
+        let (mut stream, _) = dial::race(addresses, first.port, None).await?;
         if let Some(parent) = parent {
             parent.tunnel(&mut stream, &to).await.map_err(io::Error::other)?;
         }

@@ -8,7 +8,7 @@ use http_body_util::BodyExt;
 
 use super::decoded::{AnyBody, decoded};
 use super::inject::ask_for_plain_text;
-use crate::gate::Permit;
+use crate::gate::{Permit, Room};
 use crate::payload::{Messages, Sieve, Sifted};
 use crate::policy::{Reason, Refusal};
 use crate::scan::{Pace, Redactor};
@@ -35,6 +35,7 @@ const SNIFFED: usize = 1024;
 struct Redacting {
     redactor: Redactor,
     permit: Permit,
+    room: Room,
     /// None until its first piece shows it.
     is_text: Option<bool>,
 }
@@ -75,6 +76,7 @@ impl Redacting {
         Self {
             redactor: Redactor::new(&permit.entry().terms.redact, permit.lexicon()),
             permit: permit.clone(),
+            room: permit.room_in_memory(),
             is_text,
         }
     }
@@ -88,7 +90,7 @@ impl Sieve for Redacting {
         }
         let shown = self.redactor.pass(&piece, pace).map_err(|fault| refusal(&self.permit, fault));
         self.permit.record(|outcome| outcome.redacted.append(&mut self.redactor.masked));
-        shown
+        self.room.resize(self.redactor.memory()).and(shown)
     }
 }
 

@@ -4,7 +4,7 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::pin::pin;
 use std::time::{Duration, Instant};
 
-use futures_util::future::{self, Either};
+use futures_util::future::{self, Either, OptionFuture};
 use hickory_resolver::config::{NameServerConfig, ResolveHosts, ResolverConfig, ResolverOpts};
 use hickory_resolver::lookup::Lookup;
 use hickory_resolver::net::NetError;
@@ -70,7 +70,7 @@ impl Resolver {
             Some(OWN_NAME) => {
                 return Err(Refusal::upstream(Failure::NoSuchName, "only the proxy knows this name"));
             }
-            Some(name) => self.look_up(name).await.map_err(|error| failure(name, &error))?,
+            Some(name) => self.look_up(name, Some(permit)).await.map_err(|error| failure(name, &error))?,
             None => Resolved { addresses: host.address().into_iter().collect(), ttl: Duration::ZERO },
         };
         let mut refusal = None;
@@ -87,7 +87,7 @@ impl Resolver {
     pub async fn vet(&self, permit: &Permit) -> Result<Vec<IpAddr>, Refusal> {
         let host = permit.ask().host();
         let mut addresses = match host.name() {
-            Some(name) => match Box::pin(timeout(VETTING_DEADLINE, self.look_up(name))).await {
+            Some(name) => match Box::pin(timeout(VETTING_DEADLINE, self.look_up(name, Some(permit)))).await {
                 Ok(Ok(resolved)) => resolved.addresses,
                 Ok(Err(_)) | Err(_) => Vec::new(),
             },
@@ -102,20 +102,20 @@ impl Resolver {
     #[expect(clippy::disallowed_methods, reason = "no agent can steer this name")]
     pub async fn find_named(&self, host: &Host) -> std::io::Result<Vec<IpAddr>> {
         let Some(name) = host.name() else { return Ok(host.address().into_iter().collect()) };
-        match self.look_up(name).await {
+        match self.look_up(name, None).await {
             Ok(resolved) => Ok(resolved.addresses),
             Err(_) => Ok(tokio::net::lookup_host((name, 0)).await?.map(|address| address.ip()).collect()),
         }
     }
 
-    async fn look_up(&self, name: &str) -> Result<Resolved, NetError> {
+    async fn look_up(&self, name: &str, permit: Option<&Permit>) -> Result<Resolved, NetError> {
         let now = Instant::now();
         if let Some(Cached { addresses, valid_until, .. }) =
             self.answers.lock(name).get(name).filter(|cached| now < cached.until)
         {
             return Ok(Resolved { addresses: addresses.clone(), ttl: *valid_until - now });
         }
-        let Resolved { addresses, ttl } = Box::pin(self.ask_for_both(name)).await?;
+        let Resolved { addresses, ttl } = Box::pin(self.ask_in_turn(name, permit)).await?;
         let mut answers = self.answers.lock(name);
         answers.put(
             name.into(),
@@ -125,6 +125,14 @@ impl Resolver {
             answers.pop_lru();
         }
         Ok(Resolved { addresses, ttl })
+    }
+
+    async fn ask_in_turn(&self, name: &str, permit: Option<&Permit>) -> Result<Resolved, NetError> {
+        let ask = async {
+            let _turn = OptionFuture::from(permit.map(Permit::turn_to_look_up)).await;
+            self.ask_for_both(name).await
+        };
+        timeout(DEADLINE, ask).await.map_err(|_| NetError::Timeout)?
     }
 
     async fn ask_for_both(&self, name: &str) -> Result<Resolved, NetError> {
@@ -155,7 +163,7 @@ impl Resolver {
         reason = "only a permit's host leads here, or one that the operator named"
     )]
     async fn ask(&self, name: &Name, kind: RecordType) -> Result<Lookup, NetError> {
-        timeout(DEADLINE, self.servers.lookup(name.clone(), kind)).await.map_err(|_| NetError::Timeout)?
+        self.servers.lookup(name.clone(), kind).await
     }
 }
 

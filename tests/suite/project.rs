@@ -82,6 +82,22 @@ fn payloads_answers_logins_and_cursors_of_version_1_still_hold() {
 }
 
 #[test]
+fn keys_and_a_held_tool_call_of_version_1_still_hold() {
+    let lab = Lab::new();
+    Ran::of(lab.program("cp").args(["-r", &format!("{ROOT}/tests/fixtures/v1/keys-state"), "state"])).ok();
+    let keys =
+        || ["ca.pem", "ca.key", "audit.pub", "audit.key"].map(|name| lab.read(&format!("state/keys/{name}")));
+    let before = keys();
+    let gateway = Gateway::start(&lab, &lab.flags(&lab.allow("a.test", "")));
+    gateway.curl("https://a.test:PORT/ --cacert state/keys/ca.pem").ok();
+    gateway.stop();
+    lab.cli("log verify --state-dir state --sealed").ok();
+    assert_eq!(keys(), before);
+    let listed = lab.cli("review list --state-dir state").ok().err;
+    assert!(listed.contains("close_ticket"), "{listed}");
+}
+
+#[test]
 fn the_examples_in_the_manual_are_valid() {
     let lab = Lab::new();
     lab.write("allowlists/example.toml", include_str!("../../allowlists/example.toml"));

@@ -40,7 +40,7 @@ const ELSEWHERE: [&str; 17] = [
     "ssh -o",
 ];
 
-const CONFIG: &str = "state_dir = 'state'\nupstream_ca = 'origin-ca.pem'\nallow_address = '127.0.0.0/8'
+const CONFIG: &str = "state_dir = 'state'\nupstream_ca = 'origin-ca.pem'
     allowlist = 'allow.toml'\nreview_wait = '1ms'\n[profiles.triage]\nallowlists = ['allow.toml']
     [[sinks]]\nkind = 'file'\npath = 'siem.jsonl'";
 
@@ -118,7 +118,9 @@ fn walk_through(page: &str) -> Ran {
             script += &format!("code=0; {{ {command}\n}} || code=$?; test $code = {code}\n");
         } else if !ELSEWHERE.iter().any(|part| command.contains(part)) {
             script += &format!("{command}\n");
-        } else if let Some((_, words)) = format!(" {command}").split_once(" egressd ") {
+        } else if let Some((_, words)) = format!(" {command}").split_once(" egressd ")
+            && !words.starts_with('-')
+        {
             let flags = words.split(" -- ").next().unwrap().split(" #").next().unwrap();
             script += &format!("egressd {flags} --help >/dev/null\n");
         }

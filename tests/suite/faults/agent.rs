@@ -55,7 +55,7 @@ impl Agent {
         Self { address: [127, 0, 0, 3].into(), ..self.clone() }
     }
 
-    /// In each way, at the first try. Returns how long the slowest took.
+    /// In each way; only a datagram is sent again. Returns how long the slowest took.
     #[track_caller]
     pub fn assert_served(&self) -> Duration {
         let mut slowest = Duration::ZERO;

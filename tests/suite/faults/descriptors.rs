@@ -1,7 +1,8 @@
 //! A gateway that runs out of file descriptors.
 
 use std::io::Write;
-use std::net::TcpStream;
+use std::net::{TcpListener, TcpStream};
+use std::time::Duration;
 
 use rustix::process::{Pid, Resource, Rlimit, getrlimit, prlimit};
 use serde_json::json;
@@ -87,4 +88,45 @@ fn streams_that_each_dial_cannot_take_the_last() {
         }
         held
     });
+}
+
+#[test]
+fn lookups_in_a_dead_zone_cannot_take_the_last() {
+    let lab = Lab::new();
+    let gateway = serve(&lab, "");
+    let agent = Agent::well_behaved(&lab, &gateway);
+    limit_to(&gateway, Some(LIMIT));
+    lab.names.delay(".dead.raw.test", Duration::MAX);
+    let ask =
+        |number| agent.neighbour().send(&format!("CONNECT n{number}.dead.raw.test:PORT HTTP/1.1\r\n\r\n"));
+    assert_some_stay_free(&gateway, &agent, (0..300).flat_map(ask).collect());
+}
+
+#[test]
+fn dials_to_many_deaf_addresses_cannot_take_the_last() {
+    // With its queue full, the kernel answers no SYN.
+    let deaf = TcpListener::bind("0.0.0.0:0").unwrap();
+    rustix::net::listen(&deaf, 0).unwrap();
+    let (lab, port) = (Lab::new(), deaf.local_addr().unwrap().port());
+    let _queued = TcpStream::connect(("127.0.0.1", port)).unwrap();
+    lab.names.set("deaf.test", &Vec::from_iter((1..=28).map(|host| format!("127.0.0.{host}"))).join(" "));
+    let gateway = serve(
+        &lab,
+        &lab.allow("deaf.test", &format!("ports = [{port}]; mode = 'tcp'; addresses = ['127.0.0.0/24']")),
+    );
+    let agent = Agent::well_behaved(&lab, &gateway);
+    limit_to(&gateway, Some(LIMIT));
+    let ask = |_| agent.neighbour().send(&format!("CONNECT deaf.test:{port} HTTP/1.1\r\n\r\n"));
+    assert_some_stay_free(&gateway, &agent, (0..120).flat_map(ask).collect());
+}
+
+/// For the first seconds of these requests, which must then fail for the reason that they would alone.
+fn assert_some_stay_free(gateway: &Gateway, agent: &Agent, mut waiting: Vec<TcpStream>) {
+    let gauge = Gauge::new(gateway, agent);
+    for _ in 0..30 {
+        assert!((gauge.descriptors() as u64) < LIMIT - 16);
+        std::thread::sleep(Duration::from_millis(100));
+    }
+    agent.assert_served();
+    assert_eq!(reply(&mut waiting[0]).unwrap().header("egressd-reason"), Some("upstream_failed"));
 }

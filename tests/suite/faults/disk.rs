@@ -98,7 +98,22 @@ fn nothing_leaves_unlogged_and_it_goes_on_once_there_is_room() {
     let losses = notes.iter().filter_map(|note| note["detail"].as_str()?.split_once(" events were lost"));
     let lost: usize = losses.map(|(count, _)| count.parse::<usize>().unwrap()).sum();
     assert!(kept + lost >= refusals, "{kept} were kept and {lost} counted");
+    assert_eq!(lost > 0, size(false, true));
     println!(
         "a full disk: {kept} of {refusals} refusals kept, ready {waited:.1?} after there was room; {memory}"
     );
+}
+
+#[test]
+fn a_body_that_waits_leaves_room_for_the_log() {
+    let lab = Lab::new();
+    let _disk = Disk::mount(&lab, &["state"]);
+    let gateway = serve(&lab, &lab.allow("held.test", "on_secret = 'review'"));
+    let post = |mebibytes: usize| {
+        lab.write("body", "lorem, ipsum, a.".repeat(mebibytes << 16));
+        gateway.curl("http://held.test:PORT/ --data-binary @body")
+    };
+    assert!(post(15).is(503, "audit_unavailable").body.contains("nearly full"));
+    lab.assert_nothing_left();
+    post(11).ok();
 }

@@ -3,6 +3,8 @@
 use std::io::{Read, Write};
 use std::net::TcpStream;
 
+use serde_json::json;
+
 use super::agent::{Agent, Duplex, reply};
 use super::gauge::Gauge;
 use super::{Stalled, frames, serve, size};
@@ -119,4 +121,27 @@ fn bodies_that_are_held_back_together_go_to_disk_and_arrive_whole() {
     println!(
         "{COUNT} uploads of 1 MB lack their last byte: another agent served within {slowest:.1?}; {memory}"
     );
+}
+
+#[test]
+fn small_bodies_that_unpack_into_wide_windows_take_only_so_much_memory() {
+    let (lab, origin, count) = (Lab::new(), Stalled::start(), size(36, 300));
+    let gateway = serve(&lab, &origin.entries(&lab));
+    let agent = Agent::well_behaved(&lab, &gateway);
+    let (gauge, mut sender) = (Gauge::new(&gateway, &agent), agent.neighbour());
+    sender.port = origin.port;
+    // A zstd frame with a window of 8 MiB, and 65 blocks that each repeat a byte 128 Ki times.
+    let unfinished = [&b"\x28\xb5\x2f\xfd\x00\x68"[..], &b"\x02\x00\x10 ".repeat(65)].concat();
+    let begin = |_| {
+        let head = "POST http://stalled.test:PORT/ HTTP/1.1\r\nContent-Encoding: zstd\r\nContent-Length: 9999\r\n\r\n";
+        let mut upload = sender.send(head).unwrap();
+        upload.write_all(&unfinished).map(|()| upload).unwrap()
+    };
+    let uploads: Vec<_> = (0..count).map(begin).collect();
+    gauge.settle();
+    lab.event(json!({"agent": "127.0.0.3", "reason": "rate_limited"}));
+    let (slowest, memory) = (agent.assert_served(), gauge.assert_grew_under(400.0));
+    drop((origin, uploads));
+    gauge.assert_recovers(&agent);
+    println!("{count} unfinished zstd bodies: another agent served within {slowest:.1?}; {memory}");
 }

@@ -76,7 +76,7 @@ fn a_host_that_one_replica_knows_blocks_nobody_on_another() {
 fn long_names_do_not_fill_the_store() {
     let fleet = Fleet::new("clients = ['127.0.0.1']", "");
     let (_store, replica) = (fleet.store(), fleet.replica(0));
-    replica.curl("http://a-label-that-is-long.domain[1-2500].test/");
+    replica.curl("http://a-label-that-is-long.domain[1-2500].test/ --no-globoff");
     replica.stop();
     // A minute may have ended meanwhile.
     let keys = fleet.tell_store("KEYS egressd:1:clues:*").lines().count();

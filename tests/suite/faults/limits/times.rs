@@ -9,7 +9,7 @@ use serde_json::json;
 
 use super::resolver;
 use crate::faults::agent::{Agent, Way, query, reply};
-use crate::faults::{Stalled, frames, serve};
+use crate::faults::{Stalled, frames, serve, size};
 use crate::lab::{self, Gateway, Lab, PATIENCE, RawOrigin, read_until};
 
 /// What it is, its limit in seconds, and something that returns when the gateway has given up.
@@ -22,7 +22,9 @@ fn assert_each_lasts(waits: &[Wait]) {
                 let began = Instant::now();
                 wait();
                 let (took, limit) = (began.elapsed(), Duration::from_secs(*seconds));
-                assert!((limit..limit + PATIENCE).contains(&took), "{name} took {took:?}");
+                // At full size, no other test runs beside it.
+                let slack = size(PATIENCE, Duration::from_secs(2) + limit / 5);
+                assert!((limit..limit + slack).contains(&took), "{name} took {took:?}");
                 println!("{name}: {took:.1?} of {limit:?}");
             });
         }

@@ -3,11 +3,9 @@
 
 use std::collections::HashMap;
 use std::fmt::Display;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use parking_lot::Mutex;
-use rustix::process::{Resource, getrlimit};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 /// One part in this many is kept back, and a holder gets the same part of that.
@@ -40,7 +38,7 @@ impl Shares {
     }
 
     /// The first of `total` has the `number` zero. Only one of those that are kept back takes a share.
-    fn take_if_last(
+    pub fn take_if_last(
         &self,
         holder: impl Display,
         number: usize,
@@ -70,21 +68,6 @@ impl Places {
     pub fn take(&self, holder: impl Display) -> Result<(OwnedSemaphorePermit, Option<Share>), Scarce> {
         let share = self.last.take_if_last(holder, self.total - self.free.available_permits(), self.total)?;
         Ok((self.free.clone().try_acquire_owned().map_err(|_| Scarce)?, share))
-    }
-}
-
-/// For this descriptor, or for one that is yet to be opened. The kernel gives out the lowest that is free, so its
-/// number says how many are taken.
-pub fn share_of_descriptors(holder: &str, opened: Option<BorrowedFd>) -> Result<Option<Share>, Scarce> {
-    static LAST: LazyLock<Shares> = LazyLock::new(Shares::default);
-    let next = || std::io::stderr().as_fd().try_clone_to_owned().map_or(i32::MAX, |next| next.as_raw_fd());
-    match opened.map_or_else(next, |opened| opened.as_raw_fd()) as usize {
-        // Too low to be worth asking for the limit.
-        ..128 => Ok(None),
-        number => {
-            let limit = getrlimit(Resource::Nofile).current.map_or(usize::MAX, |limit| limit as usize);
-            LAST.take_if_last(holder, number, limit)
-        }
     }
 }
 

@@ -5,6 +5,7 @@ pub mod attach;
 mod reload;
 mod replica;
 mod serve;
+mod signals;
 
 use std::collections::BTreeMap;
 use std::io;
@@ -14,11 +15,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::runtime::{self, Handle, Runtime};
-use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 pub use serve::{Addresses, Server};
+pub use signals::StopSignals;
 
 use crate::alert::Alerts;
 use crate::audit::{Event, Log, Observer};
@@ -111,9 +113,6 @@ impl crate::mcp::Starter for NoServers {
         None
     }
 }
-
-/// SIGTERM and SIGINT.
-pub struct StopSignals([Signal; 2]);
 
 impl Loaded {
     pub fn new(mut flags: Flags) -> Result<Self, Problems> {
@@ -273,21 +272,6 @@ impl Gateway {
     fn by_address(&self) -> impl Fn(IpAddr) -> Client + use<> {
         let gate = self.parts.gate.clone();
         move |peer| Client::new(gate.clone(), Identity::of_address(peer).into())
-    }
-}
-
-impl StopSignals {
-    pub fn new() -> io::Result<Self> {
-        Ok(Self([signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?]))
-    }
-
-    /// The number of the next one.
-    pub async fn next(&mut self) -> u8 {
-        let [terminate, interrupt] = &mut self.0;
-        tokio::select! {
-            _ = terminate.recv() => libc::SIGTERM as u8,
-            _ = interrupt.recv() => libc::SIGINT as u8,
-        }
     }
 }
 

@@ -11,15 +11,17 @@ mod hosted;
 mod http;
 mod lines;
 mod message;
+mod pipes;
 mod process;
 mod redact;
 mod remote;
+mod replies;
 mod survey;
 mod wrap;
 
 pub use hosted::{Hub, Starter};
 pub use http::Carrier;
-pub use process::{Pipes, ServerPipes};
+pub use pipes::{Pipes, ServerPipes};
 pub use remote::answer as answer_for_remote;
 pub use survey::survey;
 pub use wrap::wrap;

@@ -1,24 +1,20 @@
 //! A stdio server: what is in flight to it, and whom each of its messages is for.
 
 use std::collections::{BTreeMap, HashSet};
-use std::io;
-use std::os::fd::OwnedFd;
-use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, BufReader};
-use tokio::net::unix::pipe;
 use tokio::sync::{Notify, Semaphore, mpsc, oneshot};
 use tokio::time::{sleep, timeout};
-use tokio_util::sync::{CancellationToken, DropGuard};
+use tokio_util::sync::CancellationToken;
 
 use super::MAX_FROM_SERVER;
 use super::catalog::Askable;
 use super::guard::{Asker, Guard};
 use super::lines::Line;
 use super::message::{self, Answer, CANCELLED, LISTEN, Message, Order};
+use super::pipes::{Pipes, ServerPipes, write_lines};
 use crate::audit::Id;
 use crate::gate::Refused;
 use crate::json::Json;
@@ -36,18 +32,6 @@ const FIRST_NUMBER: i64 = 1_000_000;
 /// Where messages for a client go.
 pub type Outlet = mpsc::Sender<Json>;
 type Outcome = Result<Answer, Refusal>;
-
-pub struct Pipes {
-    pub from: BufReader<Box<dyn AsyncRead + Send + Unpin>>,
-    pub to: Box<dyn AsyncWrite + Send + Unpin>,
-}
-
-pub struct ServerPipes {
-    pub pipes: Pipes,
-    pub run: Id,
-    /// Dropped when the server has had its input closed, and should exit.
-    pub dismissal: DropGuard,
-}
 
 pub struct Process {
     pub guard: Guard,
@@ -87,32 +71,6 @@ struct Flight<'a> {
     number: i64,
     answer: oneshot::Receiver<Outcome>,
     is_under_way: bool,
-}
-
-impl Pipes {
-    /// Each is a pipe, or a Unix socket.
-    pub fn new(from: OwnedFd, to: OwnedFd) -> io::Result<Self> {
-        let socket = |end: OwnedFd| {
-            let end = UnixStream::from(end);
-            end.set_nonblocking(true).and_then(|()| tokio::net::UnixStream::from_std(end))
-        };
-        let is_pipe = |end: &OwnedFd| rustix::net::getsockname(end).is_err();
-        let from: Box<dyn AsyncRead + Send + Unpin> = if is_pipe(&from) {
-            Box::new(pipe::Receiver::from_owned_fd(from)?)
-        } else {
-            Box::new(socket(from)?)
-        };
-        let to: Box<dyn AsyncWrite + Send + Unpin> =
-            if is_pipe(&to) { Box::new(pipe::Sender::from_owned_fd(to)?) } else { Box::new(socket(to)?) };
-        Ok(Self { from: BufReader::with_capacity(64 << 10, from), to })
-    }
-}
-
-/// Until the reader leaves, or there is no more.
-pub async fn write_lines(mut to: impl AsyncWrite + Unpin, messages: &mut mpsc::Receiver<Json>) {
-    while let Some(message) = messages.recv().await
-        && to.write_all(format!("{message}\n").as_bytes()).await.is_ok()
-    {}
 }
 
 impl Process {

@@ -1,40 +1,33 @@
 //! A server over streamable HTTP, behind an entry with `mcp`.
 
-use std::collections::{HashMap, VecDeque};
-use std::io;
-use std::pin::Pin;
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures_util::{TryFutureExt, TryStreamExt};
+use futures_util::TryFutureExt;
 use http::header::{
     ACCEPT, ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, TRANSFER_ENCODING,
 };
 use http::request::Parts;
-use http::{HeaderMap, HeaderValue, Method, Request, StatusCode};
-use http_body_util::BodyExt;
+use http::{HeaderValue, Method, Request, StatusCode};
 use hyper::body::{Body, Incoming};
 use parking_lot::Mutex;
-use tokio::io::{AsyncBufRead, AsyncReadExt};
 use tokio::sync::mpsc;
 use tokio::time::timeout;
-use tokio_util::io::StreamReader;
 use tokio_util::task::AbortOnDropHandle;
 
+use super::Hub;
 use super::catalog::Askable;
-use super::events::Events;
 use super::guard::{Asker, Guard, Pass};
-use super::http::{self as transport, Carrier, EVENT_STREAM, Posted, QUEUE, Response, SESSION};
-use super::lines::Line;
+use super::http::{self as transport, Carrier, Posted, QUEUE, Response, SESSION};
 use super::message::{self, Answer, CANCELLED, LISTEN, Message, Order};
 use super::process::Outlet;
-use super::{Hub, MAX_FROM_SERVER};
+use super::replies::{Replies, mentions_events};
 use crate::audit::Id;
-use crate::gate::{Permit, Refused, Room};
+use crate::gate::{Permit, Room};
 use crate::json::Json;
 use crate::policy::{Ask, BodySize, Reason, Refusal};
-use crate::upstream;
 
 /// For a message of the gateway's own, to which no answer is due.
 const ERRAND: Duration = Duration::from_secs(5);
@@ -49,21 +42,6 @@ struct Remote {
     permit: Permit,
     head: Parts,
 }
-
-/// What the server sends in one response.
-struct Replies {
-    status: StatusCode,
-    headers: HeaderMap,
-    source: Source,
-    ready: VecDeque<Message>,
-}
-
-enum Source {
-    Events(Events<Reader>),
-    Whole(Option<Reader>),
-}
-
-type Reader = Pin<Box<dyn AsyncBufRead + Send>>;
 
 /// One request, for as long as it is in flight.
 struct Flight {
@@ -315,17 +293,7 @@ impl Remote {
             head.headers.insert(CONTENT_LENGTH, body.len().into());
         }
         let sent = self.carrier.forward(permit, Request::from_parts(head, body)).await;
-        let (mut head, body) = sent.map_err(|refusal| permit.refuse(refusal).refusal)?.into_parts();
-        let unreadable = |_: &Permit| {
-            Refusal::new(Reason::Unscannable, "the answer of the tool server cannot be decompressed")
-        };
-        let body = upstream::decoded(permit, &mut head.headers, body, unreadable)?;
-        let reader: Reader = Box::pin(StreamReader::new(body.into_data_stream().map_err(io::Error::other)));
-        let source = match head.status.is_success() && mentions_events(head.headers.get(CONTENT_TYPE)) {
-            true => Source::Events(Events::new(reader)),
-            false => Source::Whole(Some(reader)),
-        };
-        Ok(Replies { status: head.status, headers: head.headers, source, ready: VecDeque::new() })
+        Replies::of(permit, sent.map_err(|refusal| permit.refuse(refusal).refusal)?)
     }
 
     fn key(&self, client_id: &Json) -> String {
@@ -341,52 +309,6 @@ impl Askable for Remote {
     }
 }
 
-impl Replies {
-    fn is_stream(&self) -> bool {
-        matches!(self.source, Source::Events(_))
-    }
-
-    async fn next(&mut self, guard: &Guard) -> Result<Option<Message>, Refusal> {
-        while self.ready.is_empty() {
-            let line = self.source.next().await.map_err(|error| match error.downcast::<Refused>() {
-                Ok(refused) => refused.refusal,
-                Err(_) => guard.misbehaved("broke off its response"),
-            });
-            let Some(line) = line? else { return Ok(None) };
-            if line.is_cut {
-                return Err(guard.oversized());
-            }
-            let messages = Message::from_server(&line.bytes);
-            self.ready.extend(
-                messages.ok_or_else(|| self.failure(guard, "answered with what is no JSON-RPC message"))?,
-            );
-        }
-        Ok(self.ready.pop_front())
-    }
-
-    fn failure(&self, guard: &Guard, otherwise: &str) -> Refusal {
-        let hint = self.headers.get("egressd-hint").and_then(|hint| hint.to_str().ok());
-        let hint = hint.map(|hint| format!("; {hint}")).unwrap_or_default();
-        guard.misbehaved(&if self.status.is_success() {
-            otherwise.into()
-        } else {
-            format!("answered {}{hint}", self.status)
-        })
-    }
-}
-
-impl Source {
-    async fn next(&mut self) -> io::Result<Option<Line>> {
-        let reader = match self {
-            Self::Events(events) => return events.next().await,
-            Self::Whole(reader) => reader.take(),
-        };
-        let (Some(reader), mut bytes) = (reader, Vec::new()) else { return Ok(None) };
-        reader.take(MAX_FROM_SERVER as u64 + 1).read_to_end(&mut bytes).await?;
-        Ok(Some(Line { is_cut: bytes.len() > MAX_FROM_SERVER, bytes }))
-    }
-}
-
 impl Drop for Flight {
     fn drop(&mut self) {
         self.calls.lock().remove(&self.key);
@@ -396,10 +318,4 @@ impl Drop for Flight {
 /// One that no other request of the session has, so that a server cannot be made to give one's answer to another.
 fn fresh_id() -> Json {
     Json::Text(format!("egressd_{}", Id::fresh()))
-}
-
-fn mentions_events(kinds: Option<&HeaderValue>) -> bool {
-    kinds
-        .and_then(|kinds| kinds.to_str().ok())
-        .is_some_and(|kinds| kinds.to_ascii_lowercase().contains(EVENT_STREAM))
 }

@@ -12,7 +12,8 @@ use super::MAX_FROM_CLIENT;
 use super::guard::{Asker, Guard};
 use super::lines::Line;
 use super::message::{self, Message};
-use super::process::{Outlet, Pipes, Process, ServerPipes, write_lines};
+use super::pipes::{Pipes, ServerPipes, write_lines};
+use super::process::{Outlet, Process};
 use crate::gate::Client;
 
 const QUEUE: usize = 16;

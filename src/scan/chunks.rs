@@ -22,9 +22,9 @@ impl Chunks {
         }
         let read = memchr::memchr(b'\n', input).map_or(input.len(), |end| end + 1);
         self.line.extend(&input[..read]);
-        let end = match self.line.ends_with(b"\r\n") {
-            true => self.end_line(),
-            false => (self.line.len() > MAX_LINE).then_some(Err(Unscannable::Broken)),
+        let end = match self.line.len() > MAX_LINE {
+            true => Some(Err(Unscannable::Broken)),
+            false => self.line.ends_with(b"\r\n").then(|| self.end_line()).flatten(),
         };
         Step { read, written: 0, end }
     }

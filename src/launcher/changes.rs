@@ -75,7 +75,7 @@ impl Changes {
 fn look(root: &Path, mut see: impl FnMut(&Path, Stamp)) {
     let _ = os::walk(root, Locked::Skip, |found| {
         let Some(file) = found.stat() else { return Ok(false) };
-        let is_open = found.kind.is_dir() && !found.is_at_greatest_depth() && file.st_mode & 0o500 == 0o500;
+        let is_open = found.kind.is_dir() && !found.is_too_deep() && file.st_mode & 0o500 == 0o500;
         if !is_open {
             see(found.path, (file.st_ino, file.st_size, file.st_ctime, file.st_ctime_nsec));
         }

@@ -132,9 +132,7 @@ fn covers(share: &Share, plan: &Plan) -> Result<BTreeMap<PathBuf, Cover>, Error>
         if matches!(found.kind, FileType::Socket | FileType::Fifo) {
             covers.insert(found.path.into(), Cover::Mask);
         }
-        Ok(found.kind.is_dir()
-            && !found.is_at_greatest_depth()
-            && covers.get(found.path) != Some(&Cover::Mask))
+        Ok(found.kind.is_dir() && !found.is_too_deep() && covers.get(found.path) != Some(&Cover::Mask))
     })
     .at("look through", &share.source)?;
     Ok(covers)

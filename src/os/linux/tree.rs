@@ -33,8 +33,8 @@ impl Found<'_> {
         fs::statat(self.folder, self.name, AtFlags::SYMLINK_NOFOLLOW).ok()
     }
 
-    pub fn is_at_greatest_depth(&self) -> bool {
-        self.path.components().count() >= MAX_DEPTH
+    pub fn is_too_deep(&self) -> bool {
+        self.path.components().count() > MAX_DEPTH
     }
 }
 
@@ -65,7 +65,7 @@ pub fn remove_tree(root: &Path) -> io::Result<()> {
                 return Ok(false);
             }
             fs::chmodat(found.folder, found.name, Mode::RWXU, AtFlags::empty())?;
-            if found.is_at_greatest_depth() {
+            if found.is_too_deep() {
                 fs::renameat(
                     found.folder,
                     found.name,
@@ -74,7 +74,7 @@ pub fn remove_tree(root: &Path) -> io::Result<()> {
                 )?;
                 has_hoisted = true;
             }
-            Ok(!found.is_at_greatest_depth())
+            Ok(!found.is_too_deep())
         })?;
     }
     std::fs::remove_dir_all(root)
@@ -120,7 +120,7 @@ fn descend(
             found.kind = found.stat().map_or(found.kind, |stat| FileType::from_raw_mode(stat.st_mode));
         }
         if visit(&found)? && found.kind == FileType::Directory {
-            if found.is_at_greatest_depth() {
+            if found.is_too_deep() {
                 return Err(io::Error::other(format!("it has folders over {MAX_DEPTH} deep")));
             }
             descend(entries.fd()?, name, path, locked, visit)?;

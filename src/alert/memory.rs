@@ -111,3 +111,35 @@ impl Memory {
         self.folder.join(format!("agents/{}.json", &os::sha256(agent.as_bytes())[..32]))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::time::SystemTime;
+
+    use super::*;
+
+    #[test]
+    fn a_host_that_there_is_no_room_for_stays_new() {
+        let state = tempfile::tempdir().unwrap();
+        let memory = Memory::new(state.path());
+        fs::create_dir(&memory.folder).unwrap();
+        let known: String = (1..200_000).map(|number| format!("h{number}.test default\n")).collect();
+        fs::write(memory.folder.join("hosts"), known).unwrap();
+        let is_new = |host: &str| memory.learn_host("default", &host.parse().unwrap());
+        assert_eq!(["a.test", "a.test", "b.test", "b.test"].map(is_new), [true, false, true, true]);
+    }
+
+    #[test]
+    fn an_agent_is_forgotten_after_thirty_idle_days() {
+        let state = tempfile::tempdir().unwrap();
+        let memory = Memory::new(state.path());
+        let is_kept = [30 * 24 * 60 - 5, 30 * 24 * 60 + 1].map(|minutes| {
+            memory.store("kim", b"{}");
+            let file = File::open(memory.path_of("kim")).unwrap();
+            file.set_modified(SystemTime::now() - Duration::from_mins(minutes)).unwrap();
+            memory.prune();
+            memory.path_of("kim").exists()
+        });
+        assert_eq!(is_kept, [true, false]);
+    }
+}

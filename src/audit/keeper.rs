@@ -158,3 +158,14 @@ impl Upkeep {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_is_full_at_64_mib_or_after_a_day() {
+        let is_full = |(size, age)| Settings::default().is_segment_full(size, Duration::from_secs(age));
+        assert_eq!([((64 << 20) - 1, 86_399), (64 << 20, 0), (1, 86_400)].map(is_full), [false, true, true]);
+    }
+}

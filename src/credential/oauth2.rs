@@ -56,7 +56,7 @@ impl OAuth2 {
         let token = answer["access_token"].as_str().and_then(Secret::unless_blank);
         let value = token.ok_or_else(|| fault("has no access_token"))?;
         let lifetime = lifetime(&answer["expires_in"]).ok_or_else(|| fault("has a bad expires_in"))?;
-        Ok(Minted { value, expires: now + lifetime.min(MAX_LIFETIME) })
+        Ok(Minted { value, expires: now + lifetime })
     }
 
     fn form(&self) -> String {
@@ -76,9 +76,20 @@ fn lifetime(expires_in: &Value) -> Option<Duration> {
         Value::String(text) => text.parse().ok(),
         number => number.as_f64(),
     };
-    Duration::try_from_secs_f64(seconds?).ok()
+    Some(Duration::try_from_secs_f64(seconds?).ok()?.min(MAX_LIFETIME))
 }
 
 fn encode(text: &str) -> String {
     form_urlencoded::byte_serialize(text.as_bytes()).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_token_is_believed_for_a_day_at_most() {
+        let believed = [86_399, 86_400, 86_401].map(|seconds| lifetime(&seconds.into()).unwrap().as_secs());
+        assert_eq!(believed, [86_399, 86_400, 86_400]);
+    }
 }

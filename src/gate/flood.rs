@@ -88,3 +88,29 @@ struct Key {
     profile: Option<Arc<str>>,
     host: Option<Host>,
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// How many of its denials in a row get an event.
+    fn logged(flood: &Flood, agent: usize, denials: usize) -> usize {
+        let actor = Actor { agent: agent.to_string().into(), run: None, session: None, client: None };
+        (0..denials).filter(|_| !flood.folds(actor.clone(), &Event::new(Kind::Dns))).count()
+    }
+
+    #[test]
+    fn after_a_burst_two_denials_a_second_get_an_event() {
+        let flood = Flood::default();
+        assert_eq!(logged(&flood, 0, 201), 200);
+        flood.refill();
+        assert_eq!(logged(&flood, 0, 3), 2);
+    }
+
+    #[test]
+    fn the_agents_that_come_too_late_share_one_allowance() {
+        let flood = Flood::default();
+        (1..4096).for_each(|agent| _ = logged(&flood, agent, 1));
+        assert_eq!([4096, 4097, 4098, 1].map(|agent| logged(&flood, agent, 200)), [200, 200, 0, 199]);
+    }
+}

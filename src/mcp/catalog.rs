@@ -75,3 +75,45 @@ pub async fn each_tool(
     }
     Err(Refusal::upstream(Failure::Http, format!("the tool server lists over {MAX_PAGES} pages of tools")))
 }
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+
+    use super::*;
+
+    fn json(text: &str) -> Json {
+        Json::read(text.as_bytes()).unwrap()
+    }
+
+    /// It has this many pages.
+    struct Paged(usize);
+
+    impl Askable for Paged {
+        async fn ask(&self, order: Order) -> Result<Answer, Refusal> {
+            let page = order.params.text_at(&["cursor"]).map_or(1, |cursor| cursor.parse().unwrap());
+            let next = if page < self.0 { (page + 1).to_string() } else { String::new() };
+            Ok(Ok(json(&format!(r#"{{"tools":[{{}}],"nextCursor":"{next}"}}"#))))
+        }
+    }
+
+    #[test]
+    fn a_hundred_pages_are_read() {
+        let listed = [100, 101].map(|pages| {
+            let mut tools = 0;
+            let outcome = each_tool(&Paged(pages), json("{}"), |_| tools += 1).now_or_never().unwrap();
+            (tools, outcome.is_ok())
+        });
+        assert_eq!(listed, [(100, true), (100, false)]);
+    }
+
+    #[test]
+    fn with_one_tool_too_many_the_others_are_forgotten() {
+        let catalog = Catalog::default();
+        let note = |number| drop(catalog.note(&json(&format!(r#"{{"name":"{number}"}}"#))));
+        (0..4096).for_each(note);
+        assert!(catalog.hash_of("0").is_some());
+        note(4096);
+        assert!(catalog.hash_of("0").is_none() && catalog.hash_of("4096").is_some());
+    }
+}

@@ -317,3 +317,26 @@ fn status_of(answer: &Json) -> StatusCode {
         _ => StatusCode::OK,
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing;
+
+    #[test]
+    fn in_a_full_gateway_only_an_agents_own_server_makes_way() {
+        let config = testing::load(&[("egressd.toml", b"[mcp.demo]\ncommand = ['/bin/true']")]).unwrap();
+        let instance = |number: usize| Instance {
+            server: config.policy.servers.get("demo").unwrap().clone(),
+            holder: (Actor { agent: "".into(), run: None, session: None, client: None }, None),
+            payer: number.to_string(),
+            process: OnceCell::new(),
+            state: (Era::Unknown, Instant::now()).into(),
+            ended: CancellationToken::new(),
+        };
+        let all: Vec<_> = (0..256).map(instance).map(Arc::new).collect();
+        assert_eq!([255, 256].map(|count| make_room(&all[..count], "new").is_ok()), [true, false]);
+        assert!(make_room(&all, "7").is_ok());
+        assert!(all.iter().all(|instance| instance.has_ended() == (instance.payer == "7")));
+    }
+}

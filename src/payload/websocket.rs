@@ -145,3 +145,17 @@ fn apply(key: &mut [u8; 4], bytes: &mut [u8]) {
     rest.iter_mut().zip(*key).for_each(|(byte, key)| *byte ^= key);
     key.rotate_left(rest.len());
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::payload::Scanning;
+
+    #[test]
+    fn an_unfinished_message_is_held_until_it_has_a_mebibyte() {
+        let mut messages = Messages::new(|_| None::<Scanning>);
+        let mut pass = |bytes: Vec<u8>| messages.pass(bytes.into(), Pace::More).unwrap().len();
+        let header = [&[FINAL | TEXT, 127][..], &(2u64 << 20).to_be_bytes()].concat();
+        assert_eq!([header, vec![0; (1 << 20) - 1], vec![0]].map(&mut pass), [0, 0, 10 + (1 << 20)]);
+    }
+}

@@ -117,3 +117,25 @@ impl Case {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_request_is_forgotten_after_a_day_and_an_unused_answer_after_an_hour() {
+        let at = |second| Timestamp::from_second(second).unwrap();
+        let case = json!({
+            "v": 1, "id": "1", "time": at(0), "agent": "kim", "profile": "default", "host": "a.test", "port": 443,
+            "method": "POST", "path": "/", "causes": [], "findings": [], "size": 0, "truncated": false,
+            "request_hash": "", "kind_hash": "",
+        });
+        let mut case: Case = serde_json::from_value(case).unwrap();
+        assert_eq!([86_399, 86_400].map(|second| case.is_over(at(second))), [false, true]);
+        case.answer =
+            Some(Answer { approved: true, actor: "lee".into(), time: at(100), until: None, used: false });
+        assert_eq!([3699, 3700].map(|second| case.is_over(at(second))), [false, true]);
+    }
+}

@@ -92,6 +92,16 @@ mod tests {
     }
 
     #[test]
+    fn the_leaf_that_was_used_longest_ago_makes_way() {
+        let leaves = leaves();
+        let of = |number: usize| leaves.for_host(&format!("h{number}.test").parse().unwrap()).unwrap();
+        let first: Vec<_> = (0..4096).map(of).collect();
+        assert!(Arc::ptr_eq(&first[0], &of(0)));
+        of(4096);
+        assert_eq!([0, 2, 1].map(|number| Arc::ptr_eq(&first[number], &of(number))), [true, true, false]);
+    }
+
+    #[test]
     fn a_leaf_is_backdated_and_short_lived_and_has_a_p256_key() {
         let (leaves, now) = (leaves(), OffsetDateTime::now_utc());
         let chain = leaves.authority.issue(&"a.test".parse().unwrap(), &leaves.key, now).unwrap();

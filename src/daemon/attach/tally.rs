@@ -104,3 +104,24 @@ impl Tally {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::audit::{Outcome, Subject};
+
+    #[test]
+    fn only_so_many_hosts_and_denials_are_named() {
+        let mut tally = Tally::default();
+        let outcome = Outcome { address: Some([127, 0, 0, 1].into()), ..Outcome::default() };
+        for number in 0..1001 {
+            let host = format!("h{number}.test").parse().unwrap();
+            let subject = Subject { host: Some(&host), ..Subject::default() };
+            tally.observe(&Event { subject, outcome: Some(&outcome), ..Event::new(Kind::Done) });
+            let (verdict, reason) = (Some(Verdict::Deny), Some(Reason::HostNotAllowed));
+            tally.observe(&Event { subject, verdict, reason, ..Event::new(Kind::Request) });
+        }
+        let (rest, named) = tally.denials.split_last().unwrap();
+        assert_eq!((tally.hosts.len(), named.len(), &rest.host, rest.count), (1000, 100, &None, 901));
+    }
+}

@@ -98,3 +98,19 @@ impl Channel {
         let _ = self.0.0.shutdown(Shutdown::Both);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_message_has_16_mib_at_most() {
+        let is_received = [16 << 20, (16 << 20) + 1].map(|size| {
+            let (near, far) = Channel::pair().unwrap();
+            // Its quotes count too.
+            std::thread::spawn(move || far.send(&"x".repeat(size - 2)));
+            near.receive::<String>().is_ok()
+        });
+        assert_eq!(is_received, [true, false]);
+    }
+}

@@ -1,5 +1,6 @@
 mod import;
 mod learn;
+mod limits;
 mod review;
 mod tools;
 mod widening;

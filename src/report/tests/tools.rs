@@ -26,7 +26,7 @@ fn granting(granted: &str) -> Policy {
 }
 
 /// A refused call, with `more` laid over it.
-fn call(name: &str, more: Value) -> Value {
+pub fn call(name: &str, more: Value) -> Value {
     let mut event = json!({
         "time": now(), "event": "tool", "verdict": "deny", "reason": "tool_not_allowed", "profile": "default",
         "method": "tools/call", "server": "s", "tool": name, "arguments": {},
@@ -40,7 +40,7 @@ fn passed(name: &str, mut more: Value) -> Value {
     call(name, more)
 }
 
-fn play_calls(events: &[Value], mut visit: impl FnMut(&Exchange)) {
+pub fn play_calls(events: &[Value], mut visit: impl FnMut(&Exchange)) {
     let mut traffic = Traffic::new(|exchange| visit(&exchange));
     events.iter().for_each(|event| traffic.add(Record::parse(event.to_string()).unwrap()));
     traffic.finish();

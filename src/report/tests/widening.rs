@@ -68,8 +68,12 @@ fn moving_splitting_or_repeating_entries_is_no_change() {
 
 #[test]
 fn too_many_paths_to_compare_are_not_passed_as_unchanged() {
-    let paths: Vec<_> = (0..600).map(|n| format!("/p{n}")).collect();
-    assert!(changes("paths = ['/a']", &format!("paths = {paths:?}"))[0].contains("not compared"));
+    // With the one that goes, each of 500 is paired with each.
+    let is_compared = [499, 500].map(|count| {
+        let paths: Vec<_> = (0..count).map(|n| format!("/p{n}")).collect();
+        !changes("paths = ['/a']", &format!("paths = {paths:?}"))[0].contains("not compared")
+    });
+    assert_eq!(is_compared, [true, false]);
 }
 
 proptest! {

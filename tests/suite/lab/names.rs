@@ -19,11 +19,12 @@ struct State {
     answers: HashMap<String, Result<Vec<IpAddr>, ResponseCode>>,
     asked: Vec<String>,
     ignores_aaaa: bool,
+    ttl: u32,
     delay: Option<(String, Duration)>,
 }
 
 impl Names {
-    /// Every name is at 127.0.0.1 unless it is set, and no answer may be cached.
+    /// Every name is at 127.0.0.1 unless it is set, and no answer may be cached unless a TTL is.
     pub fn start() -> Self {
         let socket = UdpSocket::bind("127.0.0.1:0").unwrap();
         let names = Self { address: socket.local_addr().unwrap(), state: Arc::default() };
@@ -56,6 +57,10 @@ impl Names {
         // A broken guard must not be able to make a test dial anything real.
         assert!(addresses.iter().all(|address| address.to_canonical().is_loopback()));
         self.state.lock().answers.insert(name.into(), Ok(addresses));
+    }
+
+    pub fn set_ttl(&self, seconds: u32) {
+        self.state.lock().ttl = seconds;
     }
 
     pub fn ignore_aaaa(&self) {
@@ -93,7 +98,7 @@ impl State {
                     .map(RData::from)
                     .filter(|data| data.record_type() == question.query_type());
                 reply.answers =
-                    data.map(|data| Record::from_rdata(question.name().clone(), 0, data)).collect();
+                    data.map(|data| Record::from_rdata(question.name().clone(), self.ttl, data)).collect();
             }
             Err(code) => reply.metadata.response_code = code,
         }

@@ -2,6 +2,7 @@
 
 mod delivery;
 mod formats;
+mod limits;
 mod services;
 mod syslog;
 

@@ -11,7 +11,7 @@ use crate::lab::{Gateway, Lab, RawOrigin, Reply, TOKEN, eventually, read_until};
 
 /// Whether the request was served. If not, it must be refused with this code, and reach no origin.
 #[track_caller]
-fn passes(lab: &Lab, gateway: &Gateway, request: &str, reason: &str) -> bool {
+pub fn passes(lab: &Lab, gateway: &Gateway, request: &str, reason: &str) -> bool {
     let (dialled, seen) = (lab.origin.connections(), lab.origin.seen().len());
     let reply = gateway.ask(request);
     if reply.status != 200 {
@@ -25,7 +25,7 @@ fn fields(count: usize) -> String {
     (0..count).map(|number| format!("X-{number}: y\r\n")).collect()
 }
 
-fn post(url: &str, more: &str, body: &str) -> String {
+pub fn post(url: &str, more: &str, body: &str) -> String {
     format!("POST {url} HTTP/1.1\r\n{more}Content-Length: {}\r\n\r\n{body}", body.len())
 }
 
@@ -194,7 +194,8 @@ fn what_an_agent_asks_of_the_gateway_itself() {
 #[test]
 fn what_an_event_keeps() {
     let lab = Lab::new();
-    let gateway = serve(&lab, &lab.allow("logged.test", "on_secret = 'log'"));
+    let entries = [("logged.test", "on_secret = 'log'"), ("git.test", "git_push = ['*']")];
+    let gateway = serve(&lab, &entries.map(|(host, keys)| lab.allow(host, keys)).concat());
     let done = |request: &str| {
         let before = lab.events(json!({"event": "done"})).len();
         gateway.ask(request).ok();
@@ -208,6 +209,16 @@ fn what_an_event_keeps() {
     assert_edge(16, |count| {
         let secrets: String = (0..count).map(|number| format!("{}{number:02} ", &TOKEN[..38])).collect();
         done(&post("http://logged.test:PORT/", "", &secrets))["findings"].as_array().unwrap().len() == count
+    });
+    assert_edge(16, |count| {
+        let keys = fields(count).replace(':', "-Key:");
+        done(&post("http://a.test:PORT/", &keys, ""))["stripped"].as_array().unwrap().len() == count
+    });
+    assert_edge(16, |count| {
+        let command = |number| format!("0063{:040} {:040} refs/heads/{number:02}", 1, 2);
+        let commands = (0..count).map(command).collect::<String>() + "0000";
+        let event = done(&post("http://git.test:PORT/git-receive-pack", "", &commands));
+        event["refs"].as_array().unwrap().len() == count
     });
 }
 

@@ -1,10 +1,18 @@
 //! The limits in docs/limits.md that no other test tries on both sides.
 
+mod admin;
+mod credentials;
 mod http;
+mod origins;
+mod payloads;
 mod resolver;
+mod runs;
 mod settings;
 mod times;
 mod tools;
+mod waits;
+
+use crate::lab::{Gateway, Lab};
 
 /// `holds` must be true of the limit, and false of one more.
 #[track_caller]
@@ -15,4 +23,10 @@ fn assert_edge(limit: usize, mut holds: impl FnMut(usize) -> bool) {
 /// The template, made this long with more of the filler in place of `…`.
 fn padded(template: &str, filler: char, size: usize) -> String {
     template.replace('…', &filler.to_string().repeat(size + '…'.len_utf8() - template.len()))
+}
+
+/// `keys` are those of the entry for `a.test`.
+fn configured<'a>(lab: &'a Lab, keys: &str, config: &str) -> Gateway<'a> {
+    lab.write("egressd.toml", config);
+    Gateway::start(lab, &format!("--config egressd.toml {}", lab.flags(&lab.allow("a.test", keys))))
 }

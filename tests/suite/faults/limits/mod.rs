@@ -12,12 +12,26 @@ mod times;
 mod tools;
 mod waits;
 
+use std::time::{Duration, Instant};
+
 use crate::lab::{Gateway, Lab};
 
 /// `holds` must be true of the limit, and false of one more.
 #[track_caller]
 fn assert_edge(limit: usize, mut holds: impl FnMut(usize) -> bool) {
     assert_eq!([holds(limit), holds(limit + 1)], [true, false], "at {limit}, and past it");
+}
+
+/// Returns how long it took.
+#[track_caller]
+fn assert_lasts(milliseconds: u64, wait: impl FnOnce()) -> Duration {
+    let (began, limit) = (Instant::now(), Duration::from_millis(milliseconds));
+    wait();
+    // At full size, no other test runs beside it.
+    let (took, slack) =
+        (began.elapsed(), super::size(crate::lab::PATIENCE, Duration::from_secs(2) + limit / 5));
+    assert!((limit..limit + slack).contains(&took), "it took {took:?}, and not {limit:?}");
+    took
 }
 
 /// The template, made this long with more of the filler in place of `…`.

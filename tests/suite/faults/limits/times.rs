@@ -2,14 +2,14 @@
 
 use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use rustix::process::Signal;
 use serde_json::json;
 
-use super::resolver;
+use super::{assert_lasts, resolver};
 use crate::faults::agent::{Agent, Way, query, reply};
-use crate::faults::{Stalled, frames, serve, size};
+use crate::faults::{Stalled, frames, serve};
 use crate::lab::{self, Gateway, Lab, PATIENCE, RawOrigin, read_until};
 
 /// What it is, its limit in seconds, and something that returns when the gateway has given up.
@@ -18,15 +18,7 @@ type Wait<'a> = (&'a str, u64, &'a (dyn Fn() + Sync));
 fn assert_each_lasts(waits: &[Wait]) {
     std::thread::scope(|scope| {
         for (name, seconds, wait) in waits {
-            scope.spawn(move || {
-                let began = Instant::now();
-                wait();
-                let (took, limit) = (began.elapsed(), Duration::from_secs(*seconds));
-                // At full size, no other test runs beside it.
-                let slack = size(PATIENCE, Duration::from_secs(2) + limit / 5);
-                assert!((limit..limit + slack).contains(&took), "{name} took {took:?}");
-                println!("{name}: {took:.1?} of {limit:?}");
-            });
+            scope.spawn(move || println!("{name}: {:.1?} of {seconds}s", assert_lasts(seconds * 1000, wait)));
         }
     });
 }

@@ -2,20 +2,13 @@
 
 use std::io::{ErrorKind, Read, Write};
 use std::thread::scope;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use super::configured;
 use super::credentials::oauth2;
+use super::{assert_lasts, configured};
 use crate::faults::agent::{Agent, query, reply};
 use crate::faults::{Stalled, serve};
 use crate::lab::{Lab, PATIENCE, Ran, RawOrigin, eventually};
-
-#[track_caller]
-fn assert_lasts(milliseconds: u64, wait: impl FnOnce()) {
-    let (began, limit) = (Instant::now(), Duration::from_millis(milliseconds));
-    wait();
-    assert!((limit..limit + PATIENCE).contains(&began.elapsed()), "it took {:?}", began.elapsed());
-}
 
 /// Runs egressd where this program never ends.
 fn with_stalled(program: &str, words: &str) -> Ran {

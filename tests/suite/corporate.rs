@@ -165,9 +165,9 @@ fn only_the_exceptions_are_dialled_directly_even_if_the_proxy_is_down() {
 #[test]
 fn a_gateway_is_not_its_own_upstream_proxy() {
     let lab = Lab::new();
-    configure(&lab, "127.0.0.3:PORT", "");
+    configure(&lab, "127.0.0.103:PORT", "");
     let flags =
-        format!("--config egressd.toml --listen 127.0.0.3:PORT {}", lab.flags(&lab.allow("a.test", "")));
+        format!("--config egressd.toml --listen 127.0.0.103:PORT {}", lab.flags(&lab.allow("a.test", "")));
     let failed = Gateway::start(&lab, &flags).curl("http://a.test:PORT/").is(502, "upstream_failed");
     assert!(failed.body.contains("it is this gateway"), "{failed:#?}");
 }

@@ -14,7 +14,8 @@ pub struct Server<'a> {
 
 impl<'a> Server<'a> {
     /// Where it is to listen, on the port of the lab's origin, which no other test can have.
-    pub const ADDRESS: &'static str = "127.0.0.2";
+    /// No client binds to it, which could take the port.
+    pub const ADDRESS: &'static str = "127.0.0.102";
 
     /// It becomes `b.test`. Returns once it has printed "ready".
     pub fn start(lab: &'a Lab, command: &mut Command) -> Self {

@@ -130,9 +130,10 @@ fn a_store_that_is_full_or_read_only_is_lost_and_after_the_grace_nothing_stays_o
         .map(|flags| fleet.operate(0, &format!("token issue {flags}")).ok().out.trim().to_owned());
     let list = format!("agents list --admin-url http://{}", replica[0].admin);
     let look = || Ran::of(fleet.homes[0].egressd(&list).env("EGRESSD_ADMIN_TOKEN", &login));
-    for (fault, mend) in
-        [("CONFIG SET maxmemory 1", "CONFIG SET maxmemory 0"), ("REPLICAOF 127.0.0.2 1", "REPLICAOF NO ONE")]
-    {
+    for (fault, mend) in [
+        ("CONFIG SET maxmemory 1", "CONFIG SET maxmemory 0"),
+        ("REPLICAOF 127.0.0.102 1", "REPLICAOF NO ONE"),
+    ] {
         let mut stream = TcpStream::connect(replica[0].proxy).unwrap();
         let head =
             format!("GET http://a.test:PORT/events HTTP/1.1\r\nProxy-Authorization: Bearer {token}\r\n\r\n");
@@ -157,7 +158,7 @@ fn an_approval_ends_with_a_failover_even_to_the_same_server() {
     let (_store, replica, token) = (fleet.store(), [fleet.replica(0)], fleet.token("writer"));
     fleet.send(&replica[0], &token, POST).refused("review_pending");
     fleet.operate(0, &format!("review approve {}", fleet.waiting(0))).ok();
-    fleet.tell_store("REPLICAOF 127.0.0.2 1");
+    fleet.tell_store("REPLICAOF 127.0.0.102 1");
     await_store(&replica, false);
     fleet.tell_store("REPLICAOF NO ONE");
     await_store(&replica, true);

@@ -12,8 +12,8 @@ use serde_json::Value;
 use crate::lab::{Gateway, Lab, Ran, Reply, Server, eventually};
 
 /// Each of the two listens on the port of the site's origin, which no other test can have.
-const STORE: &str = "127.0.0.2";
-const BALANCER: &str = "127.0.0.3";
+const STORE: &str = "127.0.0.102";
+const BALANCER: &str = "127.0.0.103";
 
 /// `site` has the origin, the config and the keys. A replica has nothing of its own but a state folder, in its home.
 struct Fleet {

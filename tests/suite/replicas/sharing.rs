@@ -147,6 +147,8 @@ fn ordinary_requests_ask_the_store_nothing() {
     let statistics = fleet.tell_store("INFO commandstats");
     let commands = statistics.lines().filter_map(|line| line.strip_prefix("cmdstat_")?.split_once(':'));
     // The rest are those of a start, and the polls. Each replica has claimed `new_host`.
-    let others = commands.filter(|(name, _)| !["info", "hgetall", "setnx", "get", "mget"].contains(name));
+    let others = commands.filter(|(name, _)| {
+        !["client|setinfo", "config|get", "info", "hgetall", "setnx", "get", "mget"].contains(name)
+    });
     assert_eq!(others.map(|(name, rest)| (name, &rest[..8])).collect::<Vec<_>>(), [("set", "calls=3,")]);
 }

@@ -16,6 +16,7 @@ pub const REQUEST: Target = Target {
     seeds: || {
         each([
             "GET http://u:p@a.test:80/dns-query?dns=x\nhost: a.test\nupgrade: websocket\nproxy-authorization: Basic YTpi",
+            "GET http://a.test#x",
             "CONNECT [::1]:443\nproxy-authorization: Bearer x",
             "OPTIONS *\ntransfer-encoding: gzip, chunked\naccept: application/dns-message",
         ])

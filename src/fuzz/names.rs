@@ -43,7 +43,9 @@ pub const PATH: Target = Target {
 pub const GLOB: Target = Target {
     name: "glob",
     run: glob,
-    seeds: || each(["/a/*/c/**\n/a/b*/c/d", "doc://*.md\ndoc://a/b.md", "agent/*\nrefs/heads/agent/x"]),
+    seeds: || {
+        each(["/a/*/c/**\n/a/b*/c/d", "doc://*.md\ndoc://a/b.md", "agent/*\nrefs/heads/agent/x", "a*\nab}c"])
+    },
 };
 
 /// The name that is judged has the labels that were asked for.

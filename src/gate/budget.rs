@@ -12,8 +12,8 @@ use crate::store::{self, Lease};
 
 const HOUR: Duration = Duration::from_hours(1);
 const MINUTE: Duration = Duration::from_mins(1);
-/// Each that waits for a slow store takes one of the threads that all agents share.
-const MAX_WAITING: u32 = 64;
+/// Each that waits for a slow store takes one of the 512 threads that all agents share.
+const MAX_WAITING: u32 = 256;
 
 #[derive(Default)]
 pub struct Sent {
@@ -68,7 +68,12 @@ impl Sent {
         charge: impl FnOnce(u64) -> Result<u64, u64>,
     ) -> Result<(), Refusal> {
         let lost = || store::refusal("count this against the agent's budget");
-        let seat = |waiting| Seat::among(waiting, MAX_WAITING).ok_or_else(lost);
+        let crowded = || {
+            let detail =
+                format!("{MAX_WAITING} of this agent's requests are waiting for the gateway's store");
+            Refusal::rate_limited(detail, Duration::from_secs(1))
+        };
+        let seat = |waiting| Seat::among(waiting, MAX_WAITING).ok_or_else(crowded);
         let _seat = self.waiting.as_ref().map(seat).transpose()?;
         let Books { minutes, lease } = &mut *self.books.lock();
         minutes.retain(|(began, _)| *began + HOUR + MINUTE > now);
@@ -117,14 +122,14 @@ mod tests {
     fn only_so_many_wait_for_a_slow_store() {
         let waiting = Arc::<AtomicU32>::default();
         let sent = Sent { waiting: Some(waiting.clone()), ..Sent::default() };
-        let spend = || sent.spend(1, 0, 100, Instant::now()).map_err(|refusal| refusal.reason);
+        let spend = || sent.spend(1, 0, 1000, Instant::now()).map_err(|refusal| refusal.reason);
         std::thread::scope(|threads| {
             let _renewing = sent.books.lock();
             (0..MAX_WAITING).for_each(|_| drop(threads.spawn(|| spend().unwrap())));
             while Arc::strong_count(&waiting) < MAX_WAITING as usize + 2 {
                 std::thread::yield_now();
             }
-            assert_eq!(spend(), Err(Reason::StoreUnavailable));
+            assert_eq!(spend(), Err(Reason::RateLimited));
         });
         assert_eq!(spend(), Ok(()));
     }

@@ -112,7 +112,10 @@ impl Wildcard {
 
     /// Whether some URI of an RFC 6570 template could match.
     pub fn overlaps(&self, template: &str) -> bool {
-        let fixed = template.split('{').map(|part| part.split_once('}').map_or(part, |(_, after)| after));
+        let mut parts = template.split('{');
+        let start = parts.next();
+        let fixed =
+            start.into_iter().chain(parts.map(|part| part.split_once('}').map_or(part, |(_, after)| after)));
         glob::overlap(&tokens(&self.0), &tokens(&fixed.collect::<Vec<_>>().join("*")), u8::eq)
     }
 }

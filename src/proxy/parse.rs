@@ -77,6 +77,8 @@ fn split_user_info(authority: &uri::Authority) -> Result<(Option<UserInfo>, Auth
 
 fn target(method: &Method, uri: &Uri) -> Result<PathAndQuery, Refusal> {
     let target = match uri.path_and_query() {
+        // Before a fragment, an empty path only reads as a slash, and would be sent as nothing.
+        Some(target) if target == "/" => Some(PathAndQuery::from_static("/")),
         Some(target) if target.as_str().starts_with('/') => Some(target.clone()),
         Some(target) if target == "*" && method == Method::OPTIONS => Some(target.clone()),
         Some(target) if target.as_str().starts_with('?') => format!("/{}", target.as_str()).parse().ok(),

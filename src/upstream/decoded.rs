@@ -38,8 +38,6 @@ pub fn decoded(
     if codings.is_empty() {
         return Ok(body);
     }
-    let mut room = permit.room_in_memory();
-    room.resize(codings.iter().map(|coding| coding.memory(usize::MAX)).sum())?;
     headers.remove(CONTENT_ENCODING);
     headers.remove(CONTENT_LENGTH);
 
@@ -60,12 +58,14 @@ pub fn decoded(
             Coding::Brotli => Box::pin(BrotliDecoder::new(packed)),
         };
     }
-    let (permit, mut size) = (permit.clone(), 0);
+    let (mut room, permit, mut size) = (permit.room_in_memory(), permit.clone(), 0);
+    // Only what the last decoder puts out is seen.
+    let unseen: usize = codings[1..].iter().map(|coding| coding.memory(usize::MAX)).sum();
     let frames = ReaderStream::with_capacity(reader, PIECE).map(move |piece| {
-        let _kept = &room;
         let piece = piece.map_err(|_| permit.refuse(unreadable(&permit)))?;
         size += piece.len() as u64;
         let checked = permit.entry().terms.check_response(permit.ask().host(), size);
+        let checked = checked.and_then(|()| room.resize(unseen + codings[0].memory(size as usize)));
         checked.map(|()| Frame::data(piece)).map_err(|refusal| permit.refuse(refusal))
     });
     Ok(StreamBody::new(frames).boxed_unsync())

@@ -34,7 +34,8 @@ pub async fn first_to_answer(
     }
 }
 
-/// With enough under way, or descriptors short, a new attempt takes the place of the oldest.
+/// With enough under way, or descriptors short, a new attempt takes the place of the second oldest.
+/// The oldest may only have lost a packet.
 pub async fn race(
     addresses: Vec<IpAddr>,
     port: u16,
@@ -52,7 +53,9 @@ pub async fn race(
                 Some(Err(_)) => most = attempts.len(),
                 None => {}
             }
-            attempts.drain(..attempts.len().saturating_sub(most - 1));
+            if attempts.len() >= most {
+                drop(attempts.remove(usize::from(most > 1)));
+            }
             attempts.push(Box::pin(attempt(address, port)));
         } else if attempts.is_empty() {
             return Err(last_error);

@@ -4,7 +4,7 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::pin::pin;
 use std::time::{Duration, Instant};
 
-use futures_util::future::{self, Either, OptionFuture};
+use futures_util::future::{self, Either};
 use hickory_resolver::config::{NameServerConfig, ResolveHosts, ResolverConfig, ResolverOpts};
 use hickory_resolver::lookup::Lookup;
 use hickory_resolver::net::NetError;
@@ -70,7 +70,9 @@ impl Resolver {
             Some(OWN_NAME) => {
                 return Err(Refusal::upstream(Failure::NoSuchName, "only the proxy knows this name"));
             }
-            Some(name) => self.look_up(name, Some(permit)).await.map_err(|error| failure(name, &error))?,
+            Some(name) => {
+                self.look_up(name, permit, DEADLINE).await?.map_err(|error| failure(name, &error))?
+            }
             None => Resolved { addresses: host.address().into_iter().collect(), ttl: Duration::ZERO },
         };
         let mut refusal = None;
@@ -87,10 +89,9 @@ impl Resolver {
     pub async fn vet(&self, permit: &Permit) -> Result<Vec<IpAddr>, Refusal> {
         let host = permit.ask().host();
         let mut addresses = match host.name() {
-            Some(name) => match Box::pin(timeout(VETTING_DEADLINE, self.look_up(name, Some(permit)))).await {
-                Ok(Ok(resolved)) => resolved.addresses,
-                Ok(Err(_)) | Err(_) => Vec::new(),
-            },
+            Some(name) => {
+                self.look_up(name, permit, VETTING_DEADLINE).await?.map_or(Vec::new(), |it| it.addresses)
+            }
             None => host.address().into_iter().collect(),
         };
         // The first is the one that a pooled connection is judged by.
@@ -102,21 +103,47 @@ impl Resolver {
     #[expect(clippy::disallowed_methods, reason = "no agent can steer this name")]
     pub async fn find_named(&self, host: &Host) -> std::io::Result<Vec<IpAddr>> {
         let Some(name) = host.name() else { return Ok(host.address().into_iter().collect()) };
-        match self.look_up(name, None).await {
+        match self.find(name, Instant::now(), DEADLINE).await {
             Ok(resolved) => Ok(resolved.addresses),
             Err(_) => Ok(tokio::net::lookup_host((name, 0)).await?.map(|address| address.ip()).collect()),
         }
     }
 
-    async fn look_up(&self, name: &str, permit: Option<&Permit>) -> Result<Resolved, NetError> {
-        let now = Instant::now();
-        if let Some(Cached { addresses, valid_until, .. }) =
-            self.answers.lock(name).get(name).filter(|cached| now < cached.until)
-        {
-            return Ok(Resolved { addresses: addresses.clone(), ttl: *valid_until - now });
+    /// The outer error is that its turn never came, which says nothing of the name.
+    async fn look_up(
+        &self,
+        name: &str,
+        permit: &Permit,
+        patience: Duration,
+    ) -> Result<Result<Resolved, NetError>, Refusal> {
+        let began = Instant::now();
+        if let Some(resolved) = self.cached(name, began) {
+            return Ok(Ok(resolved));
         }
-        let Resolved { addresses, ttl } = Box::pin(self.ask_in_turn(name, permit)).await?;
+        let in_turn = async {
+            let _turn = timeout(DEADLINE, permit.turn_to_look_up()).await.map_err(|_| {
+                Refusal::upstream(Failure::DnsTimeout, "the resolver is busy with this agent's other lookups")
+            })?;
+            Ok(self.find(name, began, patience).await)
+        };
+        Box::pin(in_turn).await
+    }
+
+    /// An answer also serves all who were waiting when it came, however short its life.
+    fn cached(&self, name: &str, began: Instant) -> Option<Resolved> {
         let mut answers = self.answers.lock(name);
+        let Cached { addresses, valid_until, .. } =
+            answers.get(name).filter(|cached| began < cached.until)?;
+        Some(Resolved { addresses: addresses.clone(), ttl: valid_until.saturating_duration_since(began) })
+    }
+
+    async fn find(&self, name: &str, began: Instant, patience: Duration) -> Result<Resolved, NetError> {
+        if let Some(resolved) = self.cached(name, began) {
+            return Ok(resolved);
+        }
+        let asking = Box::pin(timeout(patience, self.ask_for_both(name)));
+        let Resolved { addresses, ttl } = asking.await.map_err(|_| NetError::Timeout)??;
+        let (now, mut answers) = (Instant::now(), self.answers.lock(name));
         answers.put(
             name.into(),
             Cached { addresses: addresses.clone(), valid_until: now + ttl, until: now + ttl.min(MAX_CACHED) },
@@ -125,14 +152,6 @@ impl Resolver {
             answers.pop_lru();
         }
         Ok(Resolved { addresses, ttl })
-    }
-
-    async fn ask_in_turn(&self, name: &str, permit: Option<&Permit>) -> Result<Resolved, NetError> {
-        let ask = async {
-            let _turn = OptionFuture::from(permit.map(Permit::turn_to_look_up)).await;
-            self.ask_for_both(name).await
-        };
-        timeout(DEADLINE, ask).await.map_err(|_| NetError::Timeout)?
     }
 
     async fn ask_for_both(&self, name: &str) -> Result<Resolved, NetError> {

@@ -343,3 +343,13 @@ fn a_websocket_passes_with_the_frames_that_came_with_its_handshake() {
         "{received}"
     );
 }
+
+#[test]
+fn a_url_with_no_path_is_sent_with_a_slash() {
+    let lab = Lab::new();
+    let gateway = Gateway::start(&lab, &lab.flags(&lab.allow("a.test", "")));
+    for ending in ["", "#part", "?a#part"] {
+        gateway.ask(&format!("GET http://a.test:PORT{ending} HTTP/1.1\r\n\r\n")).ok();
+    }
+    assert_eq!(lab.origin.targets(), ["/", "/", "/?a"]);
+}

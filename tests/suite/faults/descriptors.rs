@@ -10,7 +10,7 @@ use serde_json::json;
 use super::agent::{Agent, get, reply};
 use super::gauge::Gauge;
 use super::{Stalled, allowlist, frames, serve};
-use crate::lab::{Gateway, Lab, eventually};
+use crate::lab::{Gateway, Lab, RawOrigin, eventually};
 
 const LIMIT: u64 = 512;
 
@@ -129,4 +129,31 @@ fn assert_some_stay_free(gateway: &Gateway, agent: &Agent, mut waiting: Vec<TcpS
     }
     agent.assert_served();
     assert_eq!(reply(&mut waiting[0]).unwrap().header("egressd-reason"), Some("upstream_failed"));
+}
+
+#[test]
+fn a_burst_to_one_slow_name_waits_for_it_once() {
+    let lab = Lab::new();
+    let gateway = serve(&lab, "");
+    limit_to(&gateway, Some(LIMIT));
+    lab.names.ignore_aaaa();
+    let burst: Vec<_> = (0..100).map(|_| gateway.send("CONNECT x.raw.test:PORT HTTP/1.1\r\n\r\n")).collect();
+    burst.into_iter().for_each(|mut stream| drop(reply(&mut stream).unwrap().ok()));
+}
+
+#[test]
+fn waiting_for_a_turn_to_look_up_skips_no_check_behind_a_proxy() {
+    let (lab, parent) = (Lab::new(), RawOrigin::replying("HTTP/1.1 200 OK\r\n\r\n"));
+    lab.write(
+        "egressd.toml",
+        format!("[upstream]\nproxy = 'http://127.0.0.1:{}'\nresolve = 'proxy'", parent.port),
+    );
+    let allowlist = lab.allow("*.raw.test", "wildcard = true; mode = 'tcp'; addresses = ['::1']");
+    let gateway = Gateway::start(&lab, &format!("--config egressd.toml {}", lab.flags(&allowlist)));
+    limit_to(&gateway, Some(LIMIT));
+    lab.names.delay(".dead.raw.test", Duration::MAX);
+    let connect = |name: &str| gateway.send(&format!("CONNECT {name}.raw.test:PORT HTTP/1.1\r\n\r\n"));
+    let _ahead: Vec<_> = (0..12).map(|number| connect(&format!("n{number}.dead"))).collect();
+    eventually(|| !lab.names.asked().is_empty());
+    reply(&mut connect("inner")).unwrap().refused("address_not_allowed");
 }

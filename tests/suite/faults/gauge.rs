@@ -26,8 +26,13 @@ impl Gauge {
     }
 
     /// Resident, in MiB.
-    pub fn memory(&self) -> f64 {
+    fn memory(&self) -> f64 {
         self.mebibytes("VmRSS:")
+    }
+
+    /// Without the binary's pages, which the kernel may take back, and so hide a leak.
+    pub fn own_memory(&self) -> f64 {
+        self.mebibytes("RssAnon:")
     }
 
     pub fn descriptors(&self) -> usize {

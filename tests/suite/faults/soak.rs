@@ -21,7 +21,7 @@ fn memory_and_descriptors_stay_flat() {
     let medians = (1..=MINUTES).map(|minute| {
         let sample = |_| {
             std::thread::sleep(Duration::from_secs(1));
-            (gauge.memory(), gauge.descriptors())
+            (gauge.own_memory(), gauge.descriptors())
         };
         let (mut memory, mut descriptors): (Vec<_>, Vec<_>) = (0..60).map(sample).unzip();
         memory.sort_by(f64::total_cmp);

@@ -101,7 +101,12 @@ impl Screen {
 
     /// What may go on, once the last `push`'s findings have been dealt with.
     pub fn take(&mut self) -> Bytes {
-        self.held.split_to(self.settled - std::mem::replace(&mut self.taken, self.settled)).freeze()
+        let shown = self.held.split_to(self.settled - std::mem::replace(&mut self.taken, self.settled));
+        // Or a stream that stalls would keep the whole buffer, for the sake of a few bytes.
+        if shown.len() > self.held.len().max(BATCH) {
+            self.held = self.held[..].into();
+        }
+        shown.freeze()
     }
 }
 

@@ -23,8 +23,8 @@ use crate::tls::{ALPN_HTTP1, ALPN_HTTP2, Trust};
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_HEAD: usize = 128 << 10;
 const STREAM_WINDOW: u32 = 1 << 20;
-/// Many streams' worth, so that one which the agent does not read holds up no other.
-const CONNECTION_WINDOW: u32 = 16 << 20;
+/// Enough for all the streams of a connection, so that those which the agent does not read hold up no other.
+const CONNECTION_WINDOW: u32 = 256 * STREAM_WINDOW;
 
 pub struct Connector {
     trust: Trust,

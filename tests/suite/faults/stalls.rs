@@ -68,7 +68,7 @@ fn uploads_to_a_stalled_origin_are_not_read_ahead() {
 
 #[test]
 fn downloads_that_are_not_read_are_not_read_ahead() {
-    let (lab, count) = (Lab::new(), size(4, 100));
+    let (lab, count) = (Lab::new(), size(80, 100));
     let gateway = serve(&lab, "");
     let agent = Agent::well_behaved(&lab, &gateway);
     let (gauge, reader) = (Gauge::new(&gateway, &agent), agent.neighbour());
@@ -112,7 +112,8 @@ fn bodies_that_are_held_back_together_go_to_disk_and_arrive_whole() {
         uploads.last().unwrap().write_all(body.as_bytes()).unwrap();
     }
     gauge.settle();
-    let (slowest, memory) = (agent.assert_served(), gauge.assert_grew_under(COUNT as f64 * 0.7));
+    assert!(gauge.descriptors() > COUNT * 3 / 2, "most must have a file");
+    let (slowest, memory) = (agent.assert_served(), gauge.assert_grew_under(128.0 + COUNT as f64));
     let mut last = uploads.pop().unwrap();
     last.write_all(b".").and_then(|()| reply(&mut last)).unwrap().ok();
     assert!(lab.origin.last().body.unwrap() == body + ".");

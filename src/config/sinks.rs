@@ -70,11 +70,10 @@ fn read_sink(table: &Table, credentials: &Credentials) -> Option<Settings> {
 
     let place = url.clone().or(path.as_ref().map(|path| os::absolute(path).display().to_string()));
     let place = place.or(credential.as_ref().map(|credential| credential.name.clone()));
-    let likeness = format!(
-        "{place:?} {index:?} {:?}",
-        ["format", "events", "alerts"]
-            .map(|key| table.list(key, |text| Ok::<_, String>(text.to_lowercase())))
-    );
+    let choices = ["format", "events", "alerts"]
+        .map(|key| table.list(key, |text| Ok::<_, String>(text.to_lowercase())));
+    // Its hash names a stored cursor, so a change here would send a whole log again.
+    let likeness = serde_json::json!([place, index, choices]).to_string();
     let endpoint = || table.get("url", str::parse::<Endpoint>);
     let target = match kind {
         // Many have a key in their path.

@@ -60,7 +60,7 @@ pub fn key(name: impl std::fmt::Display) -> String {
 
 /// Short and plain, whatever an agent has put in `parts`.
 pub fn key_for(kind: &str, parts: &[&str]) -> String {
-    key(format_args!("{kind}:{}", &crate::os::sha256(format!("{parts:?}").as_bytes())[..32]))
+    key(format_args!("{kind}:{:.32}", crate::os::sha256(serde_json::json!(parts).to_string().as_bytes())))
 }
 
 /// It differs after a restart or a failover, when the store may have forgotten its last writes.

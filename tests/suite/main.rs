@@ -36,6 +36,7 @@ mod selftest;
 mod sinks;
 mod socks;
 mod sources;
+mod stored;
 mod terminal;
 mod tls;
 mod tool_reports;

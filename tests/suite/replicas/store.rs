@@ -2,6 +2,8 @@
 
 use std::fs::File;
 
+use serde_json::json;
+
 use super::{Fleet, STORE, await_store};
 use crate::lab::{Lab, Ran, eventually};
 
@@ -80,7 +82,7 @@ fn mistakes_in_its_table_are_named() {
 
 #[test]
 fn what_version_1_put_in_it_still_holds() {
-    let fleet = Fleet::new("", "");
+    let fleet = Fleet::new("upload_budget = '100kB'", "");
     let fixtures = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/v1/replica");
     Ran::of(fleet.homes[0].program("cp").args(["-r", &format!("{fixtures}/state"), "."])).ok();
     let _store = fleet.store();
@@ -94,7 +96,10 @@ fn what_version_1_put_in_it_still_holds() {
     get("rogue").refused("agent_blocked");
     // The store has it as blocked, and the state folder as lifted later.
     get("cleared").ok();
+    get("spender").refused("budget_spent");
     eventually(|| fleet.homes[0].read("state/stops/revocations.json").contains("0123456789abcdef"));
     let listed = fleet.operate(0, "review list").ok().err;
     assert!(listed.contains("reviewer-1's no to"), "{listed}");
+    replica.stop();
+    assert_eq!(fleet.events(json!({"alert": "new_host"})).len(), 0);
 }

@@ -25,7 +25,7 @@ pub struct Digest<T> {
 
 #[derive(Default)]
 pub struct Recent {
-    /// By minute since 1970: allowed, blocked and alerts.
+    /// By minute since 1970: allowed, denied and alerts.
     minutes: BTreeMap<i64, [u64; 3]>,
     pub agents: Agents,
 }
@@ -78,9 +78,9 @@ impl Recent {
         let last = now.as_second() / 60 / width;
         let bucket = |index: i64| {
             let minutes = self.minutes.range(index * width..(index + 1) * width);
-            let [allowed, blocked, alerts] = minutes
+            let [allowed, denied, alerts] = minutes
                 .fold([0; 3], |sums, (_, counts)| [0, 1, 2].map(|column| sums[column] + counts[column]));
-            json!({"time": Timestamp::from_second(index * width * 60).ok(), "allowed": allowed, "blocked": blocked, "alerts": alerts})
+            json!({"time": Timestamp::from_second(index * width * 60).ok(), "allowed": allowed, "denied": denied, "alerts": alerts})
         };
         json!({"seconds": width * 60, "buckets": (last + 1 - BUCKETS..=last).map(bucket).collect::<Vec<_>>()})
     }

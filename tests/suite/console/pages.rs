@@ -26,7 +26,7 @@ fn an_admin_follows_a_denial_to_its_entry_and_stops_the_agent() {
     gateway.curl("https://a.test:PORT/docs").ok();
     (0..5).for_each(|_| drop(gateway.curl("http://c.test:PORT/wanted").refused("host_not_allowed")));
     browser.sees("/docs");
-    browser.until("document.querySelectorAll('.bar .blocked, .bar .allowed').length > 1");
+    browser.until("document.querySelectorAll('.bar .denied, .bar .allowed').length > 1");
     browser.screenshot("traffic");
     browser.fill("main input", "wanted");
     browser.until("!document.body.innerText.includes('/docs')");

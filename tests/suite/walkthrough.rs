@@ -18,9 +18,9 @@ const FAILING: [(&str, i32); 4] = [
     ("--checkpoint exported.json", 1),
 ];
 
-/// These need a terminal, an engine, a registry or another program, and have tests of their own. Here only egressd's
-/// flags are checked.
-const ELSEWHERE: [&str; 17] = [
+/// These need a terminal, an engine, a registry or another program, so here only egressd's flags are checked.
+/// docs/install.md names those that no other test runs.
+const ELSEWHERE: [&str; 15] = [
     "deploy/quickstart",
     "tests/run",
     "fuzz/run",
@@ -34,8 +34,6 @@ const ELSEWHERE: [&str; 17] = [
     "git push",
     "git worktree",
     "--mount /opt/tickets",
-    "JAVA_",
-    "keytool",
     "chromium",
     "ssh -o",
 ];
@@ -54,6 +52,7 @@ const PREPARE: &str = r#"
     sed 's/"seq":\([0-9]*\)/"seq":9\1/' from-the-siem.log >exported.json
     for _ in 1 2 3 4 5; do curl -s -x "$PROXY" http://unlisted.test/; done
     export ANTHROPIC_API_KEY=made-up-for-a-test API_KEY=made-up-for-a-test GITHUB_TOKEN=made-up-for-a-test
+    JAVA_HOME=$(dirname "$(dirname "$(realpath /usr/bin/javac)")")
     export LOGIN=$(egressd token issue --role reviewer --name reviewer-1)
     export EGRESSD_ADMIN_TOKEN=$LOGIN
     token=$(egressd token issue --profile triage)

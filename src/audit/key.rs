@@ -23,7 +23,15 @@ impl SigningKey {
     pub fn load_or_create(state: &Path) -> Result<Self, FileError> {
         let (private, public) = (state.join(PRIVATE), state.join(PUBLIC));
         let _lock = os::lock_dir(&state.join("keys"))?;
+        // With another key, the new log would never verify.
+        let is_foreign = || {
+            let fix = "restore both, or move them and the `audit` folder away to begin a new log";
+            FileError::invalid(&private, format!("it is missing, or not the key of audit.pub; {fix}"))
+        };
         if !private.exists() {
+            if public.exists() {
+                return Err(is_foreign());
+            }
             let pair = KeyPair::generate_for(&PKCS_ED25519).map_err(|e| FileError::invalid(&private, e))?;
             os::replace_file(&private, pair.serialize_pem().as_bytes(), 0o600)?;
         }
@@ -34,7 +42,8 @@ impl SigningKey {
         if !public.exists() {
             os::replace_file(&public, pair.public_key_pem().as_bytes(), 0o644)?;
         }
-        Ok(Self(pair))
+        let key = Self(pair);
+        VerifyingKey::load(&public)?.verifies(b"", &key.sign(b"")).then_some(key).ok_or_else(is_foreign)
     }
 
     pub fn sign(&self, message: &[u8]) -> String {

@@ -194,3 +194,27 @@ fn verify_takes_a_key_and_checkpoints_that_were_kept_elsewhere() {
     assert_eq!(statuses(&lab), ["unproven"]);
     lab.cli("log verify --state-dir state --checkpoint kept.json").fails(1, "cut short");
 }
+
+#[test]
+fn no_log_is_written_with_a_key_that_would_not_verify() {
+    let (lab, other) = (Lab::new(), Lab::new());
+    [&lab, &other].into_iter().for_each(|lab| drop(lab.cli("run --state-dir state -- true").ok()));
+    let (key, path) = (lab.read("state/keys/audit.key"), lab.path("state/keys/audit.key"));
+    let assert_refused = || {
+        for command in [
+            "serve --listen 127.0.0.1:0 --dns-listen 127.0.0.1:0 --admin-listen 127.0.0.1:0 --state-dir state",
+            "run --state-dir state -- true",
+        ] {
+            let ran = lab.cli(command);
+            assert!(ran.code != 0 && ran.err.contains("not the key of audit.pub"), "{ran:#?}");
+        }
+    };
+    std::fs::remove_file(&path).unwrap();
+    assert_refused();
+    assert!(!path.exists());
+    lab.write("state/keys/audit.key", other.read("state/keys/audit.key"));
+    assert_refused();
+    lab.write("state/keys/audit.key", key);
+    lab.cli("run --state-dir state -- true").ok();
+    assert_eq!(lab.cli("log verify --state-dir state --sealed --json").ok().rows().len(), 2);
+}

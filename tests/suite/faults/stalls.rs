@@ -15,7 +15,7 @@ fn a_stalled_origin_holds_up_only_those_who_wait_for_it() {
     let (lab, origin, count) = (Lab::new(), Stalled::start(), size(150, 3000));
     let gateway = serve(&lab, &origin.entries(&lab));
     let agent = Agent::well_behaved(&lab, &gateway);
-    let (gauge, mut waiter) = (Gauge::new(&gateway, &agent), agent.clone());
+    let (gauge, mut waiter) = (Gauge::new(&gateway, &agent), agent.neighbour());
     waiter.port = origin.port;
     let requests = [
         "GET http://stalled.test:PORT/ HTTP/1.1\r\n\r\n",

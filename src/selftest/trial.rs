@@ -81,7 +81,8 @@ impl Trial<'_> {
         let mut leftovers = survivors();
 
         let limited = [
-            (["--memory", "64MiB"], "2GiB", Errand::Hog { mebibytes: 128 }),
+            // Under gVisor the probe's own code counts too.
+            (["--memory", "192MiB"], "2GiB", Errand::Hog { mebibytes: 256 }),
             (["--pids", "16"], "1000", Errand::Multiply { threads: 64 }),
             (["--timeout", "500ms"], "1m", Errand::Stay { seconds: 3, mark: mark.into() }),
         ];

@@ -11,6 +11,7 @@ fn failures(rig: &Rig, flags: &str) -> String {
             .args(flags.split_whitespace()),
     );
     let rows = ran.rows();
+    rows.iter().filter(|row| row["holds"] == false).for_each(|row| println!("{row}"));
     let failed: Vec<_> =
         rows.iter().filter(|row| row["holds"] == false).map(|row| row["name"].as_str().unwrap()).collect();
     assert_eq!((rows.len(), ran.code), (16, i32::from(!failed.is_empty())), "{ran:#?}");

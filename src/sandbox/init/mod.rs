@@ -71,13 +71,17 @@ fn run(job: &Job, channel: &Channel, oom_score: Option<File>) -> io::Result<Endi
     let (orders, doors) = (channel.clone(), lookout.clone());
     thread::Builder::new().spawn(move || obey(&orders, &doors, terminal))?;
     let (watching, counting) = (watchdog.clone(), lookout.clone());
+    let (is_starting, started) = std::sync::mpsc::channel::<()>();
     thread::Builder::new().spawn(move || {
+        // Until its exec the command is a copy of this process, whose memory is not the command's.
+        let _ = started.recv();
         loop {
             watching.watch();
             counting.read_counters();
         }
     })?;
     let running = as_first_victim(oom_score, || command::start(command, job, &lookout))?;
+    drop(is_starting);
     channel.send(&Report::Started)?;
 
     let code = running.wait()?;

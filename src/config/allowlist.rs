@@ -12,11 +12,11 @@ use super::{Loader, denylist, tools};
 use crate::os::{self, At, FileError};
 use crate::policy::{
     AfterSensitive, Citation, Deny, Entry, HostPattern, Methods, Mode, Review, Scheme, Terms, ToolGrant,
-    parse_range, parse_server_name,
+    parse_provider_tool, parse_range, parse_server_name,
 };
 
 /// What only an inspected entry can enforce.
-const NEEDS_INSPECTION: [&str; 10] = [
+const NEEDS_INSPECTION: [&str; 12] = [
     "methods",
     "paths",
     "websocket",
@@ -27,6 +27,8 @@ const NEEDS_INSPECTION: [&str; 10] = [
     "review",
     "redact",
     "mcp",
+    "api",
+    "provider_tools",
 ];
 
 const USUAL_METHODS: [&str; 7] = ["get", "head", "post", "put", "patch", "delete", "options"];
@@ -87,6 +89,17 @@ impl Rules {
         }
         preset.entries.retain(|entry| !self.entries.iter().any(|own| own.conflicts_with(entry)));
         self.entries.extend(preset.entries);
+    }
+
+    /// Lets every entry that has an `api` use these tools too. Returns whether there is such an entry.
+    pub fn add_provider_tools(&mut self, loader: &Loader, tools: &[String]) -> bool {
+        loader.hash(&format!("provider tools {tools:?}"));
+        let mut has_model_api = false;
+        for entry in self.entries.iter_mut().filter(|entry| entry.terms.api.is_some()) {
+            entry.terms.provider_tools = as_set([&entry.terms.provider_tools, tools].concat());
+            has_model_api = true;
+        }
+        has_model_api
     }
 
     /// `named` is the file's `owner`, which its first piece has. One that is wrong has been reported.
@@ -175,7 +188,15 @@ fn read_terms(entry: &Table) -> Terms {
             "does not go with `mcp`, whose calls are judged and reviewed by their [[tool]] grants",
         );
     }
+    if entry.has("api") && entry.has("mcp") {
+        entry.error("api", "does not go with `mcp`: an entry is a model's API or a tool server");
+    }
+    if entry.has("provider_tools") && !entry.has("api") {
+        entry.error("provider_tools", "needs `api`, which says how to read this entry's requests");
+    }
     Terms {
+        api: entry.get("api", str::parse),
+        provider_tools: as_set(entry.list("provider_tools", parse_provider_tool).unwrap_or_default()),
         mcp: entry.get("mcp", parse_server_name),
         mode,
         websocket: entry

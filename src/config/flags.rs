@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::GitPush;
 use super::values::{parse_listen, parse_resolver};
-use crate::policy::parse_range;
+use crate::policy::{parse_provider_tool, parse_range};
 use crate::preset::{Expansion, Preset};
 
 /// A command offers the groups that it has a use for, and leaves the others at their defaults.
@@ -55,6 +55,10 @@ pub struct PolicyFlags {
     /// A non-public range that the hosts of --allow and --preset may resolve to (repeats)
     #[arg(long, value_name = "CIDR", value_parser = parse_range)]
     pub allow_address: Vec<IpNet>,
+    /// Let the model's provider run this tool, such as web_search, web_fetch or code_execution (repeats)
+    #[arg(long, value_name = "NAME", value_parser = parse_provider_tool)]
+    #[serde(default)]
+    pub provider_tool: Vec<String>,
     /// Use this profile of the config wherever these flags say `default`
     #[arg(long, value_name = "NAME")]
     pub profile: Option<String>,
@@ -93,8 +97,9 @@ pub struct ListenFlags {
 impl Flags {
     /// Whether any but `--config` says what may be reached.
     pub fn has_rules(&self) -> bool {
-        let PolicyFlags { allowlist, preset, allow, allow_address, .. } = &self.policy;
-        allowlist.len() + preset.len() + allow.len() + allow_address.len() + self.git_push.len() > 0
+        let PolicyFlags { allowlist, preset, allow, allow_address, provider_tool, .. } = &self.policy;
+        let hosts = allowlist.len() + preset.len() + allow.len() + allow_address.len();
+        hosts + provider_tool.len() + self.git_push.len() > 0
     }
 
     /// So that another process reads the same files.

@@ -15,7 +15,7 @@ use super::{
     Flags, GitPush, Loader, Presets, Settings, alerts, broker, git_push, payloads, presets, servers, values,
 };
 use crate::alert;
-use crate::policy::{Finding, Oversight, Policy, Profile, Ration, ToolServer, Tools, parse_range};
+use crate::policy::{Finding, Oversight, Policy, Profile, Ration, ToolServer, Tools, parse_provider_tool, parse_range};
 use crate::preset::{Preset, Setup};
 use crate::scan::Catalog;
 
@@ -44,6 +44,7 @@ struct Plan {
     presets: Placed<Preset>,
     allow: Placed<String>,
     allow_addresses: Placed<IpNet>,
+    provider_tools: Placed<String>,
     clients: Option<Placed<IpNet>>,
     certificates: Placed<String>,
     enforce: Option<(bool, Place)>,
@@ -107,6 +108,7 @@ impl Plans {
         loose.presets.extend(from_flag(&policy.preset, "--preset"));
         loose.allow.extend(from_flag(&policy.allow, "--allow"));
         loose.allow_addresses.extend(from_flag(&policy.allow_address, "--allow-address"));
+        loose.provider_tools.extend(from_flag(&policy.provider_tool, "--provider-tool"));
         if !listen.clients.is_empty() {
             loose.clients = Some(from_flag(&listen.clients, "--clients"));
         }
@@ -122,6 +124,7 @@ impl Plans {
             presets,
             allow,
             allow_addresses,
+            provider_tools,
             clients,
             certificates,
             enforce,
@@ -139,6 +142,7 @@ impl Plans {
             plan.presets.extend(presets);
             plan.git_push = git_push;
             plan.allow.extend(allow);
+            plan.provider_tools.extend(provider_tools);
             plan.certificates.extend(certificates);
             plan.ration.rate = plan.ration.rate.or(ration.rate);
             plan.ration.max_connections = plan.ration.max_connections.or(ration.max_connections);
@@ -154,6 +158,7 @@ impl Plans {
             || clients.is_some()
             || enforce.is_some()
             || !certificates.is_empty()
+            || !provider_tools.is_empty()
             || ration != Ration::default()
             || oversight != Oversight::default()
         {
@@ -226,6 +231,8 @@ impl Plan {
         for key in ["presets", "preset"] {
             self.presets.extend(placed(table.list(key, str::parse), table.place(key)).into_iter().flatten());
         }
+        let provider_tools = table.list("provider_tools", parse_provider_tool);
+        self.provider_tools.extend(placed(provider_tools, table.place("provider_tools")).unwrap_or_default());
         self.enforce =
             table.get("enforce", values::parse_bool).map(|enforce| (enforce, table.place("enforce")));
         self.ration = Ration {
@@ -253,6 +260,15 @@ impl Plan {
         let is_used = |preset: &Preset| self.presets.iter().any(|(used, _)| used == preset);
         for (preset, expansion) in presets.expansions.iter().filter(|(preset, _)| is_used(preset)) {
             rules.add_preset(loader, &format!("preset {preset}"), expansion.allowlist.clone(), &addresses);
+        }
+        if let Some((_, place)) = self.provider_tools.first() {
+            let tools: Vec<_> = self.provider_tools.iter().map(|(tool, _)| tool.clone()).collect();
+            if !rules.add_provider_tools(loader, &tools) {
+                let fault = format!(
+                    "applies to entries with `api`, such as those of the model presets, and profile {name} has none"
+                );
+                loader.report(place.clone().warning(fault));
+            }
         }
         let rollout = self.enforce.as_ref().filter(|(enforce, _)| !enforce);
         let takes_addresses =

@@ -9,7 +9,7 @@ use ipnet::IpNet;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::{AfterSensitive, Host, OnSecret, PathPattern, Reason, RefPattern, Refusal, Review};
+use super::{AfterSensitive, Host, ModelApi, OnSecret, PathPattern, Reason, RefPattern, Refusal, Review};
 use crate::scan::Redaction;
 
 /// One `[[allow]]`.
@@ -43,6 +43,10 @@ pub struct Terms {
     pub redact: Vec<Redaction>,
     /// The tool server that it is.
     pub mcp: Option<Arc<str>>,
+    /// The model API that the host speaks. Its requests are then read and judged.
+    pub api: Option<ModelApi>,
+    /// The tools that a request may have the model's provider run.
+    pub provider_tools: Vec<String>,
 }
 
 /// One `[[deny]]`: a host, or all the hosts of a list. A name covers everything beneath it.
@@ -152,6 +156,8 @@ impl Default for Terms {
             review: Review::default(),
             redact: Vec::new(),
             mcp: None,
+            api: None,
+            provider_tools: Vec::new(),
         }
     }
 }

@@ -63,6 +63,13 @@ impl Ruling {
             Mode::Tunnel => checks.push("the TLS handshake names this host".into()),
             Mode::Tcp => {}
         }
+        if terms.api.is_some() {
+            checks.push("each URL that it has the provider contact is allowed too".into());
+            checks.push(format!(
+                "it has the provider run no tool{}",
+                unless_empty(" but", joined(&terms.provider_tools))
+            ));
+        }
         if ask.request().is_some_and(|request| terms.review.holds(&request.method, false)) {
             checks.push("a reviewer approves it".into());
         }

@@ -154,6 +154,8 @@ fn first_difference(a: &Terms, b: &Terms) -> Option<&'static str> {
         review,
         redact,
         mcp,
+        api,
+        provider_tools,
     } = a;
     let keys = [
         ("mode", *mode != b.mode),
@@ -171,6 +173,8 @@ fn first_difference(a: &Terms, b: &Terms) -> Option<&'static str> {
         ("after_sensitive", *after_sensitive != b.after_sensitive),
         ("redact", *redact != b.redact),
         ("mcp", *mcp != b.mcp),
+        ("api", *api != b.api),
+        ("provider_tools", *provider_tools != b.provider_tools),
     ];
     keys.into_iter().find(|(_, differs)| *differs).map(|(key, _)| key)
 }

@@ -15,6 +15,7 @@ mod headers;
 mod host;
 mod index;
 mod lint;
+pub mod model_api;
 mod path;
 mod payload;
 mod profile;
@@ -46,6 +47,7 @@ pub use entry::{Citation, Deny, Entry, HostPattern, Methods, Mode, Terms, is_rea
 pub use headers::{is_credential, needing_leave};
 pub use host::{Host, InvalidHost};
 pub use lint::Finding;
+pub use model_api::{ModelApi, parse_provider_tool};
 pub use path::PathPattern;
 pub use payload::{AfterSensitive, OnSecret, Oversight, Review};
 pub use profile::Profile;

@@ -76,6 +76,8 @@ impl Keys {
             review,
             redact,
             mcp,
+            api,
+            provider_tools,
         } = terms;
         let (usual, is_wildcard) = (Terms::default(), matches!(host, HostPattern::Beneath(_)));
         let listed = if let Methods::Only(methods) = methods { texts(methods) } else { Value::Null };
@@ -108,6 +110,8 @@ impl Keys {
             key("review", reviewed, *review == usual.review),
             key("redact", texts(redact), redact.is_empty()),
             key("mcp", mcp, mcp.is_none()),
+            key("api", api, api.is_none()),
+            key("provider_tools", texts(provider_tools), provider_tools.is_empty()),
         ])
     }
 

@@ -170,6 +170,8 @@ pub fn wider_terms(old: &Terms, new: &Terms, method: &Method) -> Vec<(&'static s
         review,
         redact,
         mcp,
+        api,
+        provider_tools,
     } = new;
     let mut wider = Vec::new();
     if *mode as u8 > old.mode as u8 {
@@ -224,6 +226,15 @@ pub fn wider_terms(old: &Terms, new: &Terms, method: &Method) -> Vec<(&'static s
     }
     if let Some(was) = old.mcp.as_ref().filter(|_| *mcp != old.mcp) {
         wider.push(("mcp", format!("no longer goes by the grants of tool server {was}")));
+    }
+    match old.api {
+        Some(was) if *api != old.api => wider.push(("api", format!("no longer reads requests as {was}'s"))),
+        Some(_) => {
+            let added = provider_tools.iter().filter(|tool| !old.provider_tools.contains(tool));
+            wider.extend(added.map(|tool| ("provider_tools", format!("adds {tool}"))));
+        }
+        // Every tool passed while requests were not read.
+        None => {}
     }
     let unmasked = old.redact.iter().filter(|what| !redact.contains(what));
     wider.extend(unmasked.map(|what| ("redact", format!("no longer masks {what}"))));

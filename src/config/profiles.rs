@@ -15,7 +15,9 @@ use super::{
     Flags, GitPush, Loader, Presets, Settings, alerts, broker, git_push, payloads, presets, servers, values,
 };
 use crate::alert;
-use crate::policy::{Finding, Oversight, Policy, Profile, Ration, ToolServer, Tools, parse_provider_tool, parse_range};
+use crate::policy::{
+    Finding, Oversight, Policy, Profile, Ration, ToolServer, Tools, parse_provider_tool, parse_range,
+};
 use crate::preset::{Preset, Setup};
 use crate::scan::Catalog;
 

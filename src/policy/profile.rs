@@ -1,5 +1,6 @@
 //! One task's rules, and their decision on a host and its addresses.
 
+use std::collections::BTreeSet;
 use std::net::IpAddr;
 use std::sync::Arc;
 
@@ -70,6 +71,11 @@ impl Profile {
 
     pub fn entries(&self) -> impl Iterator<Item = &Arc<Entry>> {
         self.allowed.values().flatten()
+    }
+
+    /// The names that any entry has in `provider_tools`, in lower case.
+    pub fn provider_tools(&self) -> BTreeSet<&str> {
+        self.entries().flat_map(|entry| &entry.terms.provider_tools).map(String::as_str).collect()
     }
 
     /// Those that the host would be judged by.

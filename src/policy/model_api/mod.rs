@@ -29,7 +29,7 @@ pub enum InvalidName {
 pub fn parse_provider_tool(text: &str) -> Result<String, InvalidName> {
     let is_name_byte = |byte: u8| byte.is_ascii_alphanumeric() || b"_-.".contains(&byte);
     if (1..=MAX_TOOL_NAME).contains(&text.len()) && text.bytes().all(is_name_byte) {
-        Ok(text.to_owned())
+        Ok(text.to_ascii_lowercase())
     } else {
         Err(InvalidName::Tool(text.to_owned()))
     }

@@ -53,6 +53,17 @@ fn each_preset_allows_its_job_and_no_way_to_store_data() {
         anthropic GET api.anthropic.com/v1/models allow
         anthropic POST api.anthropic.com/v1/files path_not_allowed
         anthropic POST api.anthropic.com/v1/messages/batches path_not_allowed
+        anthropic GET api.anthropic.com/api/hello allow
+        anthropic GET api.anthropic.com/api/web/domain_info?domain=a.test allow
+        anthropic GET api.anthropic.com/api/claude_code/settings allow
+        anthropic GET api.anthropic.com/api/claude_code/policy_limits allow
+        anthropic GET platform.claude.com/v1/oauth/hello allow
+        anthropic POST api.anthropic.com/api/hello method_not_allowed
+        openai GET api.openai.com/v1/responses/resp_1 allow
+        openai POST api.openai.com/v1/responses/resp_1/cancel allow
+        openai POST api.openai.com/v1/responses/compact allow
+        gemini GET generativelanguage.googleapis.com/v1beta/interactions/i1 allow
+        gemini POST generativelanguage.googleapis.com/v1beta/interactions/i1/cancel allow
         openai POST api.openai.com/v1/responses allow
         openai POST api.openai.com/v1/chat/completions allow
         openai POST api.openai.com/v1/files path_not_allowed

@@ -25,6 +25,9 @@ pub struct Args {
     /// Give the command a terminal, and limits that suit a coding agent; keep no transcript
     #[arg(long, short)]
     interactive: bool,
+    /// Let the command send your terminal anything, and so use its clipboard, notifications and file transfer
+    #[arg(long)]
+    unfiltered_terminal: bool,
     /// Set a variable in the sandbox; without a value, pass on the caller's (repeats)
     #[arg(long, value_name = "NAME[=VALUE]", value_parser = parse_variable)]
     env: Vec<(String, OsString)>,
@@ -76,7 +79,7 @@ struct RuntimeFlags {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Files")]
 struct FileFlags {
-    /// Show this folder at /workspace, and start there
+    /// Show this folder at its own path and at /workspace, and start there, or here if this is within it
     #[arg(long, value_name = "DIR")]
     workspace: Option<PathBuf>,
     /// Let the command change the workspace, but for .git/hooks, .git/config and policy files
@@ -153,6 +156,7 @@ pub fn launch(mut args: Args, tools: Option<Tools>) -> Outcome {
         secrets: args.secret.iter().map(|text| read_secret(text)).collect::<Result<_, _>>()?,
         variables: args.env,
         is_interactive: args.interactive,
+        unfiltered_terminal: args.unfiltered_terminal,
         limits: args.limits.or_defaults(args.interactive),
         workspace: files.workspace.map(|path| (path, files.writable)),
         mounts: files.mount,
@@ -174,7 +178,14 @@ impl LimitFlags {
     fn or_defaults(&self, is_interactive: bool) -> Limits {
         let usual = if is_interactive {
             let cpus = std::thread::available_parallelism().map_or(1, NonZero::get) as f64;
-            Limits { memory: 4 << 30, cpus, pids: 4096, scratch: 10 << 30, timeout: Duration::from_hours(12) }
+            Limits {
+                memory: 4 << 30,
+                cpus,
+                pids: 4096,
+                scratch: 10 << 30,
+                timeout: Duration::from_hours(12),
+                keep_session: true,
+            }
         } else {
             Limits {
                 memory: 512 << 20,
@@ -182,6 +193,7 @@ impl LimitFlags {
                 pids: 256,
                 scratch: 1 << 30,
                 timeout: Duration::from_mins(10),
+                keep_session: false,
             }
         };
         Limits {
@@ -190,6 +202,7 @@ impl LimitFlags {
             pids: self.pids.unwrap_or(usual.pids),
             scratch: self.scratch.unwrap_or(usual.scratch),
             timeout: self.timeout.unwrap_or(usual.timeout),
+            keep_session: usual.keep_session,
         }
     }
 }

@@ -15,6 +15,7 @@ mod streams;
 mod terminal;
 mod verdict;
 mod watch;
+mod workspace;
 
 use std::fs::File;
 use std::io::{self, IsTerminal};
@@ -27,7 +28,7 @@ pub use request::{Request, Tools};
 use crate::daemon::attach::{self, Tally};
 use crate::os::{self, At};
 use crate::record::{Hashed, Mount, Record, Running, Store};
-use crate::sandbox::{Ending, Folder, INPUTS, Plan, Remains, Sandbox, Share, WORKSPACE};
+use crate::sandbox::{Ending, Folder, INPUTS, Plan, Remains, Sandbox, Share};
 use changes::{Changes, Snapshot};
 use link::Link;
 use masking::Masking;
@@ -109,7 +110,7 @@ impl Run<'_> {
             number = self.signals.next() => return Ok((End::Signal(number), Remains::default())),
         };
         let script = self.describe(&plan, folder, &sandbox);
-        let workspace = plan.shares.iter().find(|share| share.target == *WORKSPACE && share.writable);
+        let workspace = plan.workspace_share().filter(|share| share.writable);
         let before = workspace.map(|share| Snapshot::take(&share.source));
         let out = match self.begin(&plan, folder, &mut sandbox).await {
             Ok(out) => out,
@@ -119,7 +120,7 @@ impl Run<'_> {
         };
 
         let (mut streams, mut raw) =
-            (Streams::new(self.request.tools.clone()), plan.terminal.and_then(|_| terminal::Raw::enter()));
+            (Streams::new(self.request), plan.terminal.and_then(|_| terminal::Raw::enter()));
         let end = self.attend(&mut sandbox, &mut streams).await;
         let remains = sandbox.end(folder, matches!(end, End::Reported(_))).await;
         let _ = tokio::time::timeout(LAST_OUTPUT, streams.drained()).await;
@@ -198,7 +199,11 @@ impl Run<'_> {
         self.record.limits = self.request.recorded_limits(Some(sandbox.held()));
 
         let inputs = Share { source: folder.inputs(), target: INPUTS.into(), writable: false };
-        let shown: Vec<_> = plan.shares.iter().cloned().chain([inputs]).collect();
+        let mut shown: Vec<_> = plan.shares.iter().cloned().chain([inputs]).collect();
+        for link in plan.links_to_make() {
+            let linked = plan.shares.iter().find(|share| share.target == link.target);
+            shown.extend(linked.map(|share| Share { target: link.path.clone(), ..share.clone() }));
+        }
         let hidden: Vec<_> = plan.hidden.iter().filter(|path| *path != folder.parent()).cloned().collect();
         let source = script::find(&command, &sandbox.start_in(plan), &shown, &hidden)?;
         match &source {

@@ -5,7 +5,7 @@ use std::path::{Component, Path, PathBuf};
 
 use jiff::Timestamp;
 
-use super::{Failure, streams, terminal};
+use super::{Failure, streams, terminal, workspace};
 use crate::audit::Actor;
 use crate::config::Flags;
 use crate::credential::Offer;
@@ -25,6 +25,8 @@ pub struct Request {
     pub variables: Vec<(String, OsString)>,
     pub secrets: Vec<Offer>,
     pub is_interactive: bool,
+    /// Whether the command may send the terminal sequences that act on the host.
+    pub unfiltered_terminal: bool,
     pub limits: Limits,
     /// Like each mount, with whether it is writable.
     pub workspace: Option<(PathBuf, bool)>,
@@ -49,27 +51,20 @@ pub enum Tools {
 impl Request {
     pub fn plan(&self, place: &Place) -> Result<Plan, Failure> {
         let mut shares = Vec::new();
-        if let Some((path, writable)) = &self.workspace {
-            // By way of ".", so that a file is refused.
-            let source = path.join(".").canonicalize().at("find the workspace", path)?;
-            shares.push(Share { source, target: WORKSPACE.into(), writable: *writable });
-        }
-        let workspace = shares.first().map(|share| share.source.clone());
+        let workspace = self.workspace.as_ref().map(|(path, _)| workspace::find(path)).transpose()?;
         for (path, writable) in &self.mounts {
             let source = path.canonicalize().at("find the mount", path)?;
             let goes_up = path.components().any(|step| step == Component::ParentDir);
             let target = if goes_up { source.clone() } else { os::absolute(path).components().collect() };
             shares.push(Share { source, target, writable: *writable });
         }
-        shares.sort_by(|one, other| one.target.cmp(&other.target));
-        shares.dedup();
 
         let mut hidden: Vec<_> = place.secrets.iter().filter_map(|path| path.canonicalize().ok()).collect();
         for path in &self.hide {
             hidden.extend(find_hidden(path, workspace.as_deref())?);
         }
         let stand_ins = self.secrets.iter().map(|offer| (offer.variable.clone(), offer.stand_in().into()));
-        Ok(Plan {
+        let mut plan = Plan {
             runtime: self.runtime.clone(),
             image: self.image.clone(),
             network: self.network.clone(),
@@ -88,8 +83,21 @@ impl Request {
                 .cloned()
                 .collect(),
             shares,
+            workspace: None,
+            start_in: None,
+            links: Vec::new(),
             hidden,
-        })
+        };
+        if let Some((path, writable)) = &self.workspace {
+            workspace::add(&mut plan, path, *writable)?;
+        }
+        // Where a gateway happens to have been started means nothing to its tool servers.
+        if matches!(self.tools, Some(Tools::Hosted)) {
+            plan.start_in = plan.workspace.clone();
+        }
+        plan.shares.sort_by(|one, other| one.target.cmp(&other.target));
+        plan.shares.dedup();
+        Ok(plan)
     }
 
     /// An earlier run with the same writable folder may have left a link there, for this one to follow.
@@ -139,7 +147,7 @@ impl Request {
     }
 
     pub fn recorded_limits(&self, held: Option<Held>) -> record::Limits {
-        let Limits { memory, cpus, pids, scratch, timeout } = self.limits;
+        let Limits { memory, cpus, pids, scratch, timeout, .. } = self.limits;
         let by = |is_held: fn(Held) -> bool| {
             held.map(|held| if is_held(held) { "cgroup" } else { "watchdog" }.into())
         };

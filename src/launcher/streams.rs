@@ -34,6 +34,7 @@ pub struct Streams {
     pub errors: Arc<Mutex<Excerpt>>,
     flowing: Vec<oneshot::Receiver<()>>,
     tools: Option<Tools>,
+    is_unfiltered: bool,
     /// A tool server's, until its output comes too.
     server_input: Option<OwnedFd>,
 }
@@ -46,8 +47,8 @@ pub struct Excerpt {
 }
 
 impl Streams {
-    pub fn new(tools: Option<Tools>) -> Self {
-        Self { tools, ..Self::default() }
+    pub fn new(request: &super::Request) -> Self {
+        Self { tools: request.tools.clone(), is_unfiltered: request.unfiltered_terminal, ..Self::default() }
     }
 
     pub fn are_gated(&self) -> bool {
@@ -113,7 +114,8 @@ impl Streams {
     ) -> io::Result<()> {
         let (flowing, done) = oneshot::channel();
         self.flowing.push(done);
-        let mut screen = (excerpt.is_some() && to.is_some_and(|to| to.is_terminal())).then(Screen::default);
+        let mut screen = (!self.is_unfiltered && excerpt.is_some() && to.is_some_and(|to| to.is_terminal()))
+            .then(Screen::default);
         spawn(move || {
             let (_flowing, mut buffer) = (flowing, vec![0; 64 << 10]);
             while let Ok(size @ 1..) = from.read(&mut buffer) {

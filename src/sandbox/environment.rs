@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 use std::net::SocketAddr;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use super::etc::{self, APT_CONFIG, JAVA_STORE};
 use super::plan::{Plan, Runtime, SCRATCH};
@@ -51,11 +51,20 @@ fn java_options(plan: &Plan, proxy: SocketAddr, given: Option<&OsString>) -> OsS
     options
 }
 
-/// The caller's entries that lie within a mount come first, as they would for nvm or a virtualenv.
+/// The caller's entries that the sandbox can see come first, as they would for nvm or a virtualenv.
 fn search_path(plan: &Plan, usual: &str) -> OsString {
+    let mut shown: Vec<&Path> = plan.shares.iter().map(|share| share.target.as_path()).collect();
+    if plan.runtime == Runtime::Bubblewrap {
+        shown.extend(plan.links_to_make().into_iter().map(|link| link.path.as_path()));
+    } else {
+        // A project's virtualenv was made for the host's Python, and would shadow the image's.
+        shown.retain(|path| Some(*path) != plan.workspace.as_deref());
+    }
     let callers = std::env::var_os("PATH").unwrap_or_default();
-    let is_mounted = |entry: &PathBuf| plan.shares.iter().any(|share| entry.starts_with(&share.target));
-    let entries = std::env::split_paths(&callers).filter(is_mounted).chain(plan.programs.iter().cloned());
-    let entries = entries.chain(std::env::split_paths(usual));
+    let mut entries: Vec<_> = std::env::split_paths(&callers)
+        .filter(|entry| shown.iter().any(|path| entry.starts_with(path)))
+        .collect();
+    entries.extend(plan.programs.iter().cloned());
+    entries.extend(std::env::split_paths(usual));
     std::env::join_paths(entries).unwrap_or(usual.into())
 }

@@ -26,7 +26,7 @@ use std::path::PathBuf;
 
 pub use engine::BlankImage;
 pub use folder::Folder;
-pub use plan::{Held, INPUTS, Limits, Plan, Runtime, Share, WORKSPACE};
+pub use plan::{Held, INPUTS, Limits, Plan, Runtime, Share, Symlink, WORKSPACE, is_reserved};
 pub use protocol::{
     Breach, Bypass, Ending, MADE_UP, Network, Order, PROXY, Protocol, Report, Stream, WindowSize,
 };
@@ -105,10 +105,11 @@ impl Sandbox {
     }
 
     pub fn start_in(&self, plan: &Plan) -> PathBuf {
-        let workspace =
-            plan.shares.iter().map(|share| share.target.clone()).find(|target| target == WORKSPACE);
         let image = self.0.image.as_ref().filter(|_| plan.command.is_empty());
-        workspace.or(image.and_then(|image| image.start_in.clone())).unwrap_or(plan::SCRATCH.into())
+        plan.start_in
+            .clone()
+            .or(image.and_then(|image| image.start_in.clone()))
+            .unwrap_or(plan::SCRATCH.into())
     }
 
     /// `bundle` has the roots that the command is to trust, in PEM.

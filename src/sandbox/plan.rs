@@ -1,17 +1,26 @@
 //! What a sandbox is asked to be.
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::WindowSize;
+use super::{OWN_FILES, WindowSize};
 
 pub const SCRATCH: &str = "/scratch";
 pub const INPUTS: &str = "/inputs";
+/// A second name for the workspace, which is at its own path.
 pub const WORKSPACE: &str = "/workspace";
+/// The host's folders that bubblewrap shows. An image has its own.
+pub(super) const SYSTEM_FOLDERS: [&str; 8] =
+    ["/usr", "/etc", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32"];
+pub(super) const KERNEL_FOLDERS: [&str; 3] = ["/proc", "/sys", "/dev"];
+/// The folders that hold only what egressd and the command put there.
+pub(super) const OWN_FOLDERS: [&str; 3] = [SCRATCH, INPUTS, OWN_FILES];
+/// The folders that a workspace may lie within, but may not replace.
+const NEEDED_FOLDERS: [&str; 6] = ["/tmp", "/var/tmp", "/etc", "/usr/bin", "/usr/lib", "/usr/local/bin"];
 
 /// Host paths in it are canonical, but for the policy's.
 pub struct Plan {
@@ -32,6 +41,12 @@ pub struct Plan {
     pub limits: Limits,
     /// In the order of their targets.
     pub shares: Vec<Share>,
+    /// The target of the share that is the workspace.
+    pub workspace: Option<PathBuf>,
+    /// The folder that the command starts in. The default is the image's, or the home.
+    pub start_in: Option<PathBuf>,
+    /// Links to make. One whose place is taken by a share or a system folder is left out.
+    pub links: Vec<Symlink>,
     /// Never shown.
     pub hidden: Vec<PathBuf>,
     /// Read-only in a share, and hidden in a system folder.
@@ -54,6 +69,9 @@ pub struct Limits {
     pub pids: u64,
     pub scratch: u64,
     pub timeout: Duration,
+    /// Past the memory limit only the largest process is killed, and past the limit on processes forks fail.
+    /// Otherwise either ends the run.
+    pub keep_session: bool,
 }
 
 /// A file or folder of the host's, and where the sandbox sees it.
@@ -64,6 +82,13 @@ pub struct Share {
     pub writable: bool,
 }
 
+/// A symbolic link in the sandbox. A container gets only those that lead to a share, as a second mount of it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Symlink {
+    pub path: PathBuf,
+    pub target: PathBuf,
+}
+
 /// Which limits a cgroup holds. The watchdog has the others.
 #[derive(Clone, Copy, Default)]
 pub struct Held {
@@ -72,10 +97,39 @@ pub struct Held {
     pub pids: bool,
 }
 
+/// Whether a workspace at this path would cover, or lie within, a folder that the sandbox needs for itself.
+pub fn is_reserved(path: &Path) -> bool {
+    OWN_FOLDERS.iter().any(|own| overlap(path, own.as_ref()))
+        || NEEDED_FOLDERS.iter().any(|needed| Path::new(needed).starts_with(path))
+}
+
+/// Whether either path lies within the other.
+pub(super) fn overlap(one: &Path, other: &Path) -> bool {
+    one.starts_with(other) || other.starts_with(one)
+}
+
 impl Plan {
+    pub fn workspace_share(&self) -> Option<&Share> {
+        self.shares.iter().find(|share| Some(&share.target) == self.workspace.as_ref())
+    }
+
+    /// The links whose place is free.
+    pub fn links_to_make(&self) -> Vec<&Symlink> {
+        let mut links: Vec<&Symlink> = Vec::new();
+        for link in &self.links {
+            let system = SYSTEM_FOLDERS.iter().chain(&KERNEL_FOLDERS).map(Path::new);
+            let shares = self.shares.iter().map(|share| share.target.as_path());
+            let mut taken = system.chain(shares).chain(links.iter().map(|earlier| earlier.path.as_path()));
+            if !is_reserved(&link.path) && !taken.any(|place| overlap(place, &link.path)) {
+                links.push(link);
+            }
+        }
+        links
+    }
+
     /// Of /tmp, and of /dev/shm. Killing a hog frees neither, so in a session that is to survive one they fill first.
     pub(super) fn room_in_memory(&self) -> u64 {
-        self.limits.memory / if self.terminal.is_some() { 4 } else { 1 }
+        self.limits.memory / if self.limits.keep_session { 4 } else { 1 }
     }
 }
 

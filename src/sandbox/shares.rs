@@ -7,11 +7,9 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::FileType;
 
-use super::plan::{INPUTS, SCRATCH};
-use super::{Error, Folder, OWN_FILES, Plan, Share};
+use super::plan::{INPUTS, KERNEL_FOLDERS, OWN_FOLDERS, SCRATCH, overlap};
+use super::{Error, Folder, Plan, Share};
 use crate::os::{self, At, Locked};
-
-const KERNEL_FOLDERS: [&str; 3] = ["/proc", "/sys", "/dev"];
 
 #[derive(Default)]
 pub struct Mounts {
@@ -36,9 +34,16 @@ pub fn mounts(plan: &Plan, folder: &mut Folder) -> Result<Mounts, Error> {
         mounts.list.extend(source.exists().then(|| Share { source, target: target.into(), writable }));
     }
     let Plan { shares, hidden, .. } = plan;
-    for (index, share) in shares.iter().enumerate() {
+    // Gathered from every share, since a mount within the workspace may show the workspace's own `.git`.
+    let mut read_only = plan.policy_files.clone();
+    for share in shares {
         check(share, plan)?;
-        let covers = covers(share, plan)?;
+        if share.writable {
+            read_only.extend(git_controls(&share.source)?);
+        }
+    }
+    for (index, share) in shares.iter().enumerate() {
+        let covers = covers(share, hidden, &read_only)?;
         let staged = folder.stage(share);
         mounts.list.push(Share { source: staged.clone(), ..share.clone() });
         let mut outer: Vec<(&Path, Cover)> = Vec::new();
@@ -73,6 +78,22 @@ pub fn mounts(plan: &Plan, folder: &mut Folder) -> Result<Mounts, Error> {
     Ok(mounts)
 }
 
+/// Second mounts that take the place of links, which nobody can make in a container's read-only root.
+pub fn in_place_of_links(plan: &Plan, mounts: &[Share]) -> Vec<Share> {
+    let mut copies = Vec::new();
+    for link in plan.links_to_make() {
+        if !plan.shares.iter().any(|share| share.target == link.target) {
+            continue;
+        }
+        for mount in mounts {
+            if let Ok(rest) = mount.target.strip_prefix(&link.target) {
+                copies.push(Share { target: link.path.join(rest).components().collect(), ..mount.clone() });
+            }
+        }
+    }
+    copies
+}
+
 pub fn mask(folder: &Folder, on_host: &Path, target: PathBuf) -> Result<Share, Error> {
     let source = if on_host.is_dir() { folder.make_dir("empty") } else { folder.write("empty-file", "") }?;
     Ok(Share { source, target, writable: false })
@@ -80,7 +101,6 @@ pub fn mask(folder: &Folder, on_host: &Path, target: PathBuf) -> Result<Share, E
 
 fn check(Share { source, target, writable }: &Share, plan: &Plan) -> Result<(), Error> {
     let refuse = |why: String| Err(Error::Plan(format!("{} cannot be shown: {why}", source.display())));
-    let overlap = |one: &Path, other: &Path| one.starts_with(other) || other.starts_with(one);
     if let Some(folder) = plan.hidden.iter().find(|folder| source.starts_with(folder)) {
         return refuse(format!("{} is hidden from every run, or by --hide or --sensitive", folder.display()));
     } else if let Some(folder) = KERNEL_FOLDERS.iter().find(|folder| overlap(source, folder.as_ref())) {
@@ -88,7 +108,7 @@ fn check(Share { source, target, writable }: &Share, plan: &Plan) -> Result<(), 
     } else if !source.is_dir() && !source.is_file() {
         return refuse("it is neither a folder nor a regular file".into());
     }
-    let taken = [SCRATCH, INPUTS, OWN_FILES].into_iter().find(|own| overlap(target, own.as_ref()));
+    let taken = OWN_FOLDERS.into_iter().find(|own| overlap(target, own.as_ref()));
     if let Some(own) = taken.or(["/tmp", "/etc"].into_iter().find(|own| target == *own)) {
         return refuse(format!("the sandbox has its own {own}"));
     } else if plan.shares.iter().filter(|other| other.target == *target).count() > 1 {
@@ -108,7 +128,11 @@ fn check(Share { source, target, writable }: &Share, plan: &Plan) -> Result<(), 
 }
 
 /// By path within the share.
-fn covers(share: &Share, plan: &Plan) -> Result<BTreeMap<PathBuf, Cover>, Error> {
+fn covers(
+    share: &Share,
+    hidden: &[PathBuf],
+    read_only: &[PathBuf],
+) -> Result<BTreeMap<PathBuf, Cover>, Error> {
     let mut covers = BTreeMap::new();
     let mut protect = |path: &Path, cover: Cover| {
         let Some(path) =
@@ -122,10 +146,13 @@ fn covers(share: &Share, plan: &Plan) -> Result<BTreeMap<PathBuf, Cover>, Error>
             *strongest = cover.max(*strongest);
         }
     };
-    plan.hidden.iter().for_each(|path| protect(path, Cover::Mask));
+    for path in hidden {
+        protect(path, Cover::Mask);
+    }
     if share.writable {
-        let protected = git_controls(&share.source)?.into_iter().chain(plan.policy_files.iter().cloned());
-        protected.for_each(|path| protect(&path, Cover::ReadOnly));
+        for path in read_only {
+            protect(path, Cover::ReadOnly);
+        }
     }
     // Read-only stops neither a connection to a socket nor a write to a pipe.
     os::walk(&share.source, Locked::Skip, |found| {

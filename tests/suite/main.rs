@@ -43,3 +43,4 @@ mod tool_reports;
 mod tools;
 mod tunnels;
 mod walkthrough;
+mod workspace;

@@ -210,6 +210,6 @@ fn a_run_ends_if_a_protected_file_is_replaced_beneath_its_mount() {
         rig.write(".env", "secret");
         let child = rig.start("--workspace . --writable --hide .env", "echo up; sleep 20");
         rig.write(name, "");
-        go_on(child).fails(137, &format!("/workspace/{name} was replaced"));
+        go_on(child).fails(137, &format!("{} was replaced", rig.path(name).display()));
     }
 }

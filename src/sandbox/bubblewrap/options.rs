@@ -2,13 +2,14 @@
 
 use std::ffi::{OsStr, OsString};
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::USER_ID;
 use crate::sandbox::cgroup::OOM_COUNTERS_INSIDE;
+use crate::sandbox::plan::SYSTEM_FOLDERS;
 use crate::sandbox::{Error, Folder, Plan, Share, etc, shares};
 
-const SYSTEM_FOLDERS: [&str; 8] = ["/usr", "/etc", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32"];
 /// In a user namespace root's files are nobody's, and ssh gives up if one that it includes is.
 const SSH_INCLUDES: &str = "/etc/ssh/ssh_config.d";
 
@@ -47,8 +48,15 @@ pub fn for_plan(
     for (source, target) in in_memory.iter().zip(["/tmp", "/dev/shm"]) {
         options.mount(&Share { source: source.clone(), target: target.into(), writable: true });
     }
-    for path in private_parts(plan)? {
-        options.mount(&shares::mask(folder, &path, path.clone())?);
+    let mut read_only = vec![PathBuf::from("/dev"), PathBuf::from("/")];
+    for path in private_parts(plan, folder)? {
+        if plan.shares.iter().any(|share| share.target.starts_with(&path) && share.target != path) {
+            // It stays writable until the share's mount point has been made in it.
+            options.add(["--tmpfs".as_ref(), path.as_os_str()]);
+            read_only.push(path);
+        } else {
+            options.mount(&shares::mask(folder, &path, path.clone())?);
+        }
     }
 
     options.mount(&etc::own_files(folder));
@@ -60,13 +68,21 @@ pub fn for_plan(
         });
     }
     shares.iter().for_each(|share| options.mount(share));
+    for link in plan.links_to_make() {
+        options.add(["--symlink".as_ref(), link.target.as_os_str(), link.path.as_os_str()]);
+    }
     for share in etc::replacements(folder, (USER_ID, USER_ID))? {
         // Several are links, resolv.conf often into /run, and a mount needs the file itself.
         if let Ok(target) = share.target.canonicalize() {
             options.mount(&Share { target, ..share });
         }
     }
-    options.add(["--remount-ro", "/dev", "--remount-ro", "/", "--chdir", "/"]);
+    for path in
+        read_only.iter().filter(|path| !plan.shares.iter().any(|share| path.starts_with(&share.target)))
+    {
+        options.add(["--remount-ro".as_ref(), path.as_os_str()]);
+    }
+    options.add(["--chdir", "/"]);
     Ok(options.0)
 }
 
@@ -88,7 +104,7 @@ impl Options {
 }
 
 /// What must not be seen, and lies within a system folder.
-fn private_parts(plan: &Plan) -> Result<Vec<PathBuf>, Error> {
+fn private_parts(plan: &Plan, folder: &Folder) -> Result<Vec<PathBuf>, Error> {
     if let Some(path) = plan
         .hidden
         .iter()
@@ -107,8 +123,18 @@ fn private_parts(plan: &Plan) -> Result<Vec<PathBuf>, Error> {
     let own = ["/etc/egressd".into()].into_iter().chain(std::env::home_dir());
     let ssh = fs::read_dir(SSH_INCLUDES).ok().and_then(|mut files| files.next()).map(|_| SSH_INCLUDES.into());
     let paths = plan.hidden.iter().chain(&plan.policy_files).cloned().chain(own).chain(sockets).chain(ssh);
+    let paths = paths.chain(folder.stand_in().map(|_| closed_parents(plan)).unwrap_or_default());
     let mut paths: Vec<_> = paths.filter_map(|path| path.canonicalize().ok()).filter(is_shown).collect();
     paths.sort();
     paths.dedup_by(|path, folder| path.starts_with(folder));
     Ok(paths)
+}
+
+/// The folders above a share that the user `nobody` cannot pass through.
+fn closed_parents(plan: &Plan) -> Vec<PathBuf> {
+    let parents = plan.shares.iter().flat_map(|share| share.target.ancestors().skip(1));
+    parents
+        .filter(|path| path.metadata().is_ok_and(|found| found.mode() & 1 == 0))
+        .map(PathBuf::from)
+        .collect()
 }

@@ -50,8 +50,14 @@ impl Layout {
         for file in &program.files {
             folder.write(&format!("own/{}", file.target.file_name().unwrap_or_default().display()), "")?;
         }
-        let shares =
-            [vec![etc::own_files(folder)], program.files.clone(), etc::replacements(folder, user)?, list];
+        let links = shares::in_place_of_links(plan, &list);
+        let shares = [
+            vec![etc::own_files(folder)],
+            program.files.clone(),
+            etc::replacements(folder, user)?,
+            list,
+            links,
+        ];
         Ok(Self {
             shares_files: true,
             user,

@@ -57,7 +57,7 @@ impl Watchdog {
             limits: job.limits,
             watch_memory: job.watch_memory,
             watch_cpus: job.watch_cpus,
-            is_sparing: job.terminal.is_some(),
+            is_sparing: job.limits.keep_session,
             guards: guards.collect::<io::Result<_>>()?,
             began: now,
             has_ended: false,

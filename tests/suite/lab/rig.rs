@@ -53,21 +53,39 @@ impl Rig {
         self.launcher_of("run")
     }
 
+    /// `egressd run`, started from one of the lab's folders.
+    pub fn launcher_in(&self, folder: &str) -> Command {
+        let mut command = self.egressd_in(folder, "run");
+        command.args(self.runtime_flags());
+        command
+    }
+
     /// The same for `mcp`, which has its flags.
     pub fn launcher_of(&self, word: &str) -> Command {
         let mut command = self.egressd_beside_engine(word);
-        if self.engine().is_some() {
-            let name = ["docker", "podman", "gvisor"][self.runtime as usize - Runtime::Docker as usize];
-            command.args(["--runtime", name, "--image", self.image]);
-        }
+        command.args(self.runtime_flags());
         command
+    }
+
+    fn runtime_flags(&self) -> Vec<&str> {
+        let name = match self.runtime {
+            Runtime::Bwrap | Runtime::Unprivileged => return Vec::new(),
+            Runtime::Docker => "docker",
+            Runtime::Podman => "podman",
+            Runtime::Gvisor => "gvisor",
+        };
+        vec!["--runtime", name, "--image", self.image]
     }
 
     /// One of its commands, as this runtime's user.
     pub fn egressd_beside_engine(&self, word: &str) -> Command {
+        self.egressd_in("", word)
+    }
+
+    fn egressd_in(&self, folder: &str, word: &str) -> Command {
         let mut command = match self.engine() {
             Some(engine) => {
-                let [program, words @ ..] = engine.beside(&self.path(""));
+                let [program, words @ ..] = engine.beside(&self.path(folder));
                 let mut command = self.program(&program);
                 command.args(words).args([BINARY, word]);
                 command.env("DOCKER_HOST", engine.url()).env("CONTAINER_HOST", engine.url());
@@ -81,7 +99,7 @@ impl Rig {
                 command
             }
         };
-        command.env("TMPDIR", self.path("tmp"));
+        command.env("TMPDIR", self.path("tmp")).current_dir(self.path(folder));
         command
     }
 

@@ -64,7 +64,7 @@ pub fn a_workspace_is_read_only_and_shows_no_secret_or_socket(rig: &Rig) {
         fs::remove_file(rig.path("host.sock")).unwrap();
     }
     let ran = rig.run("--workspace . --hide .env --hide /workspace/keys", &script).ok();
-    assert_eq!(ran.out, "/workspace\nprivate notes\n");
+    assert_eq!(ran.out, format!("{}\nprivate notes\n", rig.path(".").canonicalize().unwrap().display()));
     assert!(socket.accept().is_err());
     assert!(!rig.has_leftovers() && rig.read("notes") == "private notes\n");
 }

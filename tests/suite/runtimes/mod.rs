@@ -5,6 +5,7 @@ mod files;
 mod lifetime;
 mod limits;
 mod network;
+mod workspace;
 
 macro_rules! on_every_runtime {
     ($($topic:ident::$test:ident,)*) => {
@@ -44,6 +45,9 @@ on_every_runtime! {
     network::dialling_past_the_gateway_fails_and_is_logged,
     network::bodies_pass_whole_or_end_in_an_error,
     network::without_its_gateway_a_run_has_no_network,
+    workspace::the_command_starts_where_it_was_started_if_that_is_in_the_workspace,
+    workspace::every_name_of_the_workspace_has_the_same_protection,
+    workspace::a_mount_within_the_workspace_opens_nothing_that_is_protected,
 }
 
 /// Prints the command if it succeeds.

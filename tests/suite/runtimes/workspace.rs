@@ -1,0 +1,49 @@
+//! Where the workspace is, and where the command starts.
+
+use std::os::unix::fs::symlink;
+
+use super::FAILS;
+use crate::lab::{Ran, Rig};
+
+pub fn the_command_starts_where_it_was_started_if_that_is_in_the_workspace(rig: &Rig) {
+    rig.write("work/src/file", "");
+    rig.write("work/keys/old/key", "");
+    let work = rig.path("work");
+    for (from, expected) in [("work/src", "work/src"), ("home", "work"), ("work/keys/old", "work")] {
+        let mut command = rig.launcher_in(from);
+        command.arg("--state-dir").arg(rig.path("state")).arg("--workspace").arg(&work);
+        command.args(["--hide", "/workspace/keys", "--", "sh", "-c", "pwd -P; echo $PWD"]);
+        assert_eq!(Ran::of(&mut command).ok().out, format!("{0}\n{0}\n", rig.path(expected).display()));
+    }
+}
+
+pub fn every_name_of_the_workspace_has_the_same_protection(rig: &Rig) {
+    rig.write("work/.git/config", "[core]\n");
+    rig.write("work/.env", "secret");
+    symlink("work", rig.path("link")).unwrap();
+    let script = format!(
+        "{FAILS}; for name in {} {} /workspace; do
+            cd $name; cat .env; echo $name >>visited
+            fails sh -c 'echo evil >.git/config'; fails touch .git/hooks/pre-commit; fails mv .git aside
+        done; wc -l <visited",
+        rig.path("work").display(),
+        rig.path("link").display(),
+    );
+    let ran = rig.run("--workspace link --writable --hide .env", &script).ok();
+    assert_eq!(ran.out.trim(), "3");
+    assert!(ran.err.contains("1 file changed"), "{ran:#?}");
+}
+
+pub fn a_mount_within_the_workspace_opens_nothing_that_is_protected(rig: &Rig) {
+    rig.write("work/.git/config", "[core]\n");
+    rig.write("work/data/secret", "secret");
+    let script = format!(
+        "{FAILS}; for name in . /workspace; do
+            cd $name; cat data/secret; touch new .git/index
+            fails sh -c 'echo evil >.git/config'; fails touch .git/hooks/pre-commit; fails touch data/new
+        done"
+    );
+    let flags =
+        "--workspace work --writable --mount work --mount work/.git:rw --mount work/data --hide data/secret";
+    assert_eq!(rig.run(flags, &script).ok().out, "");
+}

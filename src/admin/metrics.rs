@@ -28,6 +28,7 @@ pub struct Metrics {
     /// Handles for the events of every allowed exchange, since finding one by its labels takes a lock.
     allowed: [(Kind, IntCounter); 4],
     would_deny: IntCounterVec,
+    quiet_denials: IntCounter,
     alerts: IntCounterVec,
     bytes_out: IntCounter,
     bytes_in: IntCounter,
@@ -58,6 +59,10 @@ impl Metrics {
             events,
             alerts,
             would_deny: counters("would_deny_total", "What `enforce = false` let through.", &["reason"])?,
+            quiet_denials: register(
+                &registry,
+                IntCounter::new("quiet_denials_total", "Refusals by quiet deny entries, which events_total leaves out.")?,
+            )?,
             bytes_out: bytes.with_label_values(&["out"]),
             bytes_in: bytes.with_label_values(&["in"]),
             duration: register(&registry, Histogram::with_opts(duration.buckets(SECONDS.into()))?)?,
@@ -76,6 +81,9 @@ impl Metrics {
 
     pub fn observe(&self, event: &Event) {
         let count = event.count.unwrap_or(1);
+        if event.quiet {
+            return self.quiet_denials.inc_by(count);
+        }
         match self
             .allowed
             .iter()

@@ -51,7 +51,7 @@ impl Detector {
             event.event,
             Kind::Connect | Kind::Request | Kind::Dns | Kind::Done | Kind::Bypass | Kind::Tool
         );
-        if !is_traffic || event.is_unwatched || event.reason == Some(Reason::AgentBlocked) {
+        if !is_traffic || event.is_unwatched || event.quiet || event.reason == Some(Reason::AgentBlocked) {
             return Vec::new();
         }
         self.with_watch(event, now, |watch, sighting| {

@@ -23,6 +23,9 @@ pub struct Event<'a> {
     pub reason: Option<Reason>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub would_deny: Option<Reason>,
+    /// Whether a quiet deny entry expected this refusal.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub quiet: bool,
     #[serde(flatten)]
     pub actor: Option<&'a Actor>,
     /// The agent that delegated to it.
@@ -129,6 +132,7 @@ impl<'a> Event<'a> {
             verdict: None,
             reason: None,
             would_deny: None,
+            quiet: false,
             actor: None,
             parent: None,
             payer: None,

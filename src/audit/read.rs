@@ -31,6 +31,8 @@ pub struct Record {
     pub verdict: Option<String>,
     pub reason: Option<String>,
     pub would_deny: Option<String>,
+    #[serde(default)]
+    pub quiet: bool,
     pub agent: Option<String>,
     pub parent: Option<String>,
     pub token: Option<String>,

@@ -10,6 +10,8 @@ mod env;
 mod events;
 mod explain;
 mod filter;
+#[cfg(target_os = "linux")]
+mod hint;
 mod history;
 mod import;
 mod inventory;

@@ -1,14 +1,20 @@
 //! The closing words of a run: what was refused or stripped, what would allow it, and how it ended.
 
+use super::hint;
 use super::output::{counted, inert};
+use crate::config::PresetIndex;
 use crate::launcher::Finished;
 
 /// None if nothing was in the way.
 pub fn lines(Finished { record, tally, warnings }: &Finished) -> Vec<String> {
     let times = |count: u64| if count == 1 { String::new() } else { format!(" ({count} times)") };
     let see_log = format!("see `egressd log show --run {}`", record.id);
-    let mut lines: Vec<_> =
-        tally.remarks.iter().map(|(what, count)| format!("{what}{}", times(*count))).collect();
+    let presets = PresetIndex::default();
+    let mut lines = Vec::new();
+    for attempt in &tally.unlisted {
+        lines.push(hint::line(attempt, &presets, &record.id) + &times(attempt.count));
+    }
+    lines.extend(tally.remarks.iter().map(|(what, count)| format!("{what}{}", times(*count))));
     if tally.other_remarks > 0 {
         lines.push(format!("and {} more; {see_log}", tally.other_remarks));
     }

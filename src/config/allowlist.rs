@@ -11,7 +11,7 @@ use super::values::{self, TypedHost};
 use super::{Loader, denylist, tools};
 use crate::os::{self, At, FileError};
 use crate::policy::{
-    AfterSensitive, Citation, Deny, Entry, HostPattern, Methods, Mode, Review, Scheme, Terms, ToolGrant,
+    AfterSensitive, Citation, Deny, Entry, HostPattern, Methods, Mode, PathPattern, Review, Scheme, Terms, ToolGrant,
     parse_provider_tool, parse_range, parse_server_name,
 };
 
@@ -88,7 +88,13 @@ impl Rules {
             entry.terms.addresses = as_set([&entry.terms.addresses, addresses].concat());
         }
         preset.entries.retain(|entry| !self.entries.iter().any(|own| own.conflicts_with(entry)));
+        // A preset's denies only silence noise, so a host that the user has allowed by name stays allowed.
+        let is_allowed_by_name = |deny: &Deny| {
+            deny.paths.is_empty() && self.entries.iter().any(|own| deny.hosts.contains(&own.host))
+        };
+        preset.denies.retain(|deny| !is_allowed_by_name(deny));
         self.entries.extend(preset.entries);
+        self.denies.extend(preset.denies);
     }
 
     /// Lets every entry that has an `api` use these tools too. Returns whether there is such an entry.
@@ -250,7 +256,12 @@ fn read_deny(loader: &Loader, entry: &Table, file_owner: &Option<String>) -> Opt
     let category = entry.text("category").map(|category| category.to_lowercase());
     // A deny covers the names beneath it anyway, so there is nothing to confirm.
     entry.get("wildcard", values::parse_bool);
+    let is_quiet = entry.get("quiet", values::parse_bool).unwrap_or(false);
+    let paths: Vec<PathPattern> = entry.list("paths", str::parse).unwrap_or_default();
 
+    if entry.has("paths") && (!is_quiet || entry.has("list")) {
+        entry.error("paths", "needs `host` and quiet = true; to keep a path closed, leave it out of the allow entries");
+    }
     if entry.has("host") == entry.has("list") {
         entry.error("host", "a deny needs either `host` or `list`");
     }
@@ -265,7 +276,8 @@ fn read_deny(loader: &Loader, entry: &Table, file_owner: &Option<String>) -> Opt
         }
         (host.pattern.to_string(), vec![host.pattern])
     };
-    Some(Deny { hosts, category, citation: cite?(format!("deny {name}")).into() })
+    let rule = paths.iter().fold(format!("deny {name}"), |rule, path| format!("{rule} {path}"));
+    Some(Deny { hosts, paths, category, is_quiet, citation: cite?(rule).into() })
 }
 
 pub(super) fn read_citation(

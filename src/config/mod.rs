@@ -8,6 +8,7 @@ pub mod denylist;
 mod flags;
 mod git_push;
 mod payloads;
+mod preset_index;
 mod presets;
 mod problem;
 mod profiles;
@@ -32,6 +33,7 @@ use aws_lc_rs::digest::{Context, SHA256};
 
 pub use flags::{Flags, ListenFlags, PlaceFlags, PolicyFlags, UpstreamFlags};
 pub use git_push::{GitPush, parse_git_push};
+pub use preset_index::PresetIndex;
 pub use presets::Presets;
 pub use problem::{Place, Problem, Problems};
 pub use schema::{FileKind, schema};

@@ -151,6 +151,7 @@ impl Client {
             profile: identity.profile_in(&policy).ok().map(|profile| &**profile.name()),
             subject,
             count,
+            quiet: refusal.is_quiet,
             policy: Some(policy.hash()),
             // Many clients send their token only once they are challenged.
             is_unwatched: refusal.reason == Reason::AuthRequired && self.state.lock().login.is_none(),
@@ -241,8 +242,10 @@ impl Client {
             None => *seat = None,
         }
         identity.grant().iter().try_for_each(|grant| grant.scope.check(ask))?;
-        let follows_a_read = identity.reads().is_some_and(|reads| reads.precede(ask));
-        let ruling = profile.rule(ask, now)?;
+        let ruling = profile.rule(ask, now);
+        let is_quiet = ruling.as_ref().is_err_and(|refusal| refusal.is_quiet);
+        let follows_a_read = !is_quiet && identity.reads().is_some_and(|reads| reads.precede(ask));
+        let ruling = ruling?;
         // Such a CONNECT dials nothing, and its requests can be told why they are refused.
         let is_prelude = matches!(ask, Ask::Connect(_)) && ruling.mode() == Mode::Inspect;
         match ruling.entry.terms.after_sensitive {

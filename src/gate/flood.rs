@@ -17,18 +17,25 @@ const MAX_HOSTS: usize = 8;
 const MAX_AGENTS: usize = 4096;
 
 #[derive(Default)]
-pub struct Flood(Mutex<HashMap<Option<Actor>, Tally>>);
+pub struct Flood(Mutex<HashMap<Source, Tally>>);
+
+/// Quiet denials have an allowance of their own, so that telemetry cannot crowd out the others.
+#[derive(PartialEq, Eq, Hash)]
+struct Source {
+    actor: Option<Actor>,
+    is_quiet: bool,
+}
 
 impl Flood {
     /// Whether the denial was counted here, and needs no event of its own. An agent's children share its
     /// allowance, so `payer` is the oldest of the family.
     pub fn folds(&self, payer: Actor, denial: &Event) -> bool {
         let mut agents = self.0.lock();
-        let mut actor = Some(payer);
-        if agents.len() >= MAX_AGENTS && !agents.contains_key(&actor) {
-            actor = None;
+        let mut source = Source { actor: Some(payer), is_quiet: denial.quiet };
+        if agents.len() >= MAX_AGENTS && !agents.contains_key(&source) {
+            source.actor = None;
         }
-        let tally = agents.entry(actor).or_default();
+        let tally = agents.entry(source).or_default();
         if tally.spent < BURST {
             tally.spent += 1;
             return false;
@@ -48,13 +55,14 @@ impl Flood {
 
     /// Logs the counts.
     pub fn report(&self, log: &Log) {
-        for (actor, tally) in self.0.lock().iter_mut() {
+        for (source, tally) in self.0.lock().iter_mut() {
             for (key, count) in tally.counts.drain() {
                 log.note(&Event {
                     id: Some(Id::fresh()),
                     verdict: Some(Verdict::Deny),
                     reason: key.reason,
-                    actor: actor.as_ref(),
+                    quiet: source.is_quiet,
+                    actor: source.actor.as_ref(),
                     profile: key.profile.as_deref(),
                     subject: Subject { host: key.host.as_ref(), ..Subject::default() },
                     count: Some(count),

@@ -54,7 +54,7 @@ impl Run<'_> {
             warnings.push("the gateway has gone, so hosts and denials are only in the log".into());
         }
         let tally = tally.unwrap_or_default();
-        if gateway.place.has_shared_policy && tally.remarks.keys().any(|remark| remark.contains("--allow ")) {
+        if gateway.place.has_shared_policy && !tally.unlisted.is_empty() {
             warnings.push(
                 "this run had the running gateway's policy, which --allow replaces and does not add to"
                     .into(),

@@ -49,14 +49,6 @@ pub struct Terms {
     pub provider_tools: Vec<String>,
 }
 
-/// One `[[deny]]`: a host, or all the hosts of a list. A name covers everything beneath it.
-#[derive(Debug)]
-pub struct Deny {
-    pub hosts: Vec<HostPattern>,
-    pub category: Option<String>,
-    pub citation: Arc<Citation>,
-}
-
 /// Tells a person which entry decided, where it is and whom to ask.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub struct Citation {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::{Ask, Citation, Destination, Entry, HostPattern, PathPattern, Profile, Terms, doh};
+use super::{Ask, Citation, Deny, Destination, Entry, HostPattern, Mode, PathPattern, Profile, Terms, doh};
 
 pub struct Finding {
     pub entry: Arc<Citation>,
@@ -67,11 +67,23 @@ impl Profile {
                 "mcp",
                 format!("the credential would go to every path of {host}; name the endpoint in `paths`"),
             ))
+        } else if let Some(deny) = self.unenforceable_deny(entry) {
+            let source = &deny.citation.source;
+            Some(("mode", format!("it cannot see requests, so the `paths` of the deny at {source} do not hold")))
         } else if entry.host.is_open_to_anyone() {
             Some(("host", format!("anyone can get a name under {host}, and receive uploads there")))
         } else {
             None
         }
+    }
+
+    /// A deny of the user's own that names paths on a host which this entry does not inspect.
+    fn unenforceable_deny(&self, entry: &Entry) -> Option<&Arc<Deny>> {
+        if entry.terms.mode == Mode::Inspect {
+            return None;
+        }
+        let own = self.denies().iter().filter(|deny| !deny.citation.source.starts_with("preset "));
+        own.filter(|deny| !deny.paths.is_empty()).find(|deny| deny.names(&entry.host.example()))
     }
 
     /// An entry that might take another spelling of the path of this tool server.

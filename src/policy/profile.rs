@@ -8,8 +8,9 @@ use ipnet::IpNet;
 use jiff::Timestamp;
 
 use super::choice::{decide_request, first_unexpired, on_port};
+use super::deny::Denies;
 use super::index::HostIndex;
-use super::{Ask, Citation, Deny, Entry, Host, Oversight, Ration, Reason, Refusal, Tools, doh, non_public};
+use super::{Ask, Deny, Entry, Host, Oversight, Ration, Reason, Refusal, Tools, doh, non_public};
 
 /// All the rules of one task.
 pub struct Profile {
@@ -20,8 +21,7 @@ pub struct Profile {
     /// The names of the client certificates that get it.
     pub certificates: Vec<String>,
     pub(super) allowed: HostIndex<Vec<Arc<Entry>>>,
-    denied: HostIndex<Arc<Deny>>,
-    pub(super) denies: Vec<Arc<Deny>>,
+    pub(super) denies: Denies,
     pub(super) is_enforced: bool,
     /// What any host may resolve to, while nothing is enforced.
     pub(super) rollout_addresses: Vec<IpNet>,
@@ -30,21 +30,15 @@ pub struct Profile {
 }
 
 impl Profile {
-    pub fn new(name: &str, mut entries: Vec<Entry>, mut denies: Vec<Deny>) -> Self {
+    pub fn new(name: &str, mut entries: Vec<Entry>, denies: Vec<Deny>) -> Self {
         // Where several rules would do, the one that is cited must not depend on the order of the files.
         entries.sort_by(|a, b| a.citation.cmp(&b.citation));
-        denies.sort_by(|a, b| a.citation.cmp(&b.citation));
 
         let mut expiries: Vec<_> = entries.iter().filter_map(|entry| entry.terms.expires).collect();
         expiries.sort();
         let mut allowed = HostIndex::new();
         for entry in entries {
             allowed.get_or_insert(&entry.host, || Vec::with_capacity(1)).push(Arc::new(entry));
-        }
-        let mut denied = HostIndex::new();
-        let denies: Vec<_> = denies.into_iter().map(Arc::new).collect();
-        for deny in &denies {
-            deny.hosts.iter().for_each(|host| denied.cover(host, deny));
         }
         Self {
             name: name.into(),
@@ -53,8 +47,7 @@ impl Profile {
             tools: Tools::default(),
             certificates: Vec::new(),
             allowed,
-            denied,
-            denies,
+            denies: Denies::new(denies),
             is_enforced: true,
             rollout_addresses: Vec::new(),
             expiries,
@@ -94,6 +87,9 @@ impl Profile {
             return self.decide_call(call, now);
         }
         self.check_not_denied(ask.host())?;
+        if let Some(request) = ask.request() {
+            self.denies.check_path(ask.host(), &request.path)?;
+        }
         if ask.destination().is_some_and(|destination| destination.port == doh::PORT) {
             return Err(doh::refusal(format_args!("port {} is for DNS over TLS", doh::PORT)));
         }
@@ -138,22 +134,7 @@ impl Profile {
     }
 
     pub fn check_not_denied(&self, host: &Host) -> Result<(), Refusal> {
-        let resolver = || doh::refusal(format_args!("{host} serves or signals encrypted DNS"));
-        if doh::is_provider(host) {
-            return Err(resolver());
-        }
-        let Some(denial) = self.denied.closest(host) else { return Ok(()) };
-        let Citation { source, purpose, .. } = &*denial.citation;
-        let refusal = match denial.category.as_deref() {
-            Some("doh") => resolver(),
-            category => {
-                let category = category.map(|name| format!(" as {name}")).unwrap_or_default();
-                let detail =
-                    format!("{host} is denied{category} by {source} ({purpose}), which outranks every allow");
-                Refusal::new(Reason::HostDenied, detail)
-            }
-        };
-        Err(refusal.by(&denial.citation))
+        self.denies.check_host(host)
     }
 
     fn unlisted(&self, ask: &Ask) -> Refusal {
@@ -166,6 +147,7 @@ impl Profile {
             "{host} is not on the allowlist of profile {}; add an entry, or pass --allow {flag}",
             self.name
         );
-        Refusal::new(Reason::HostNotAllowed, detail)
+        let is_quiet = self.denies.may_lead_to_quiet_path(ask);
+        Refusal { is_quiet, ..Refusal::new(Reason::HostNotAllowed, detail) }
     }
 }

@@ -17,6 +17,8 @@ pub struct Refusal {
     pub by: Option<Arc<Citation>>,
     /// In seconds.
     pub retry_after: Option<u32>,
+    /// Whether a quiet deny entry expected it, so that it is logged and nothing more.
+    pub is_quiet: bool,
 }
 
 /// The stable codes of refusals and failures.
@@ -76,7 +78,7 @@ pub enum Failure {
 
 impl Refusal {
     pub fn new(reason: Reason, detail: impl Into<String>) -> Self {
-        Self { reason, detail: detail.into(), by: None, retry_after: None }
+        Self { reason, detail: detail.into(), by: None, retry_after: None, is_quiet: false }
     }
 
     pub fn bad_request(fault: impl ToString) -> Self {

@@ -17,7 +17,7 @@ impl Policy {
 
 impl Profile {
     pub fn denies(&self) -> &[Arc<Deny>] {
-        &self.denies
+        &self.denies.all
     }
 
     pub fn rollout_addresses(&self) -> &[IpNet] {

@@ -94,6 +94,14 @@ impl Preset {
         }
     }
 
+    /// Returns None for a package preset, whose entries depend on the machine.
+    pub fn fixed_allowlist(self) -> Option<&'static str> {
+        match self.kind() {
+            Kind::File(text) => Some(text),
+            Kind::Packages(_) => None,
+        }
+    }
+
     pub fn expand(self, situation: &Situation) -> Result<Expansion, String> {
         let mut expansion = match self.kind() {
             Kind::File(text) => {

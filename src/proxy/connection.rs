@@ -9,6 +9,7 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use super::handler::Handler;
+use super::quiet::Connected;
 use super::socket::Socket;
 use super::tunnel::Tunnel;
 use super::{Broken, Door, HEAD_TIMEOUT, Proxy, http1, socks};
@@ -86,11 +87,13 @@ impl Connection {
         self.draining.is_cancelled() || self.socket.has_hung_up()
     }
 
-    pub async fn open(&self, destination: Destination) -> Result<Tunnel, Refused> {
-        let permit = self.client.admit(Ask::Connect(destination.clone())).await?;
-        Tunnel::open(&self.proxy.upstream, &permit, &destination)
-            .await
-            .map_err(|refusal| permit.refuse(refusal))
+    pub async fn open(&self, destination: Destination) -> Result<Connected, Refused> {
+        let permit = match self.client.admit(Ask::Connect(destination.clone())).await {
+            Ok(permit) => permit,
+            Err(refused) => return Connected::despite(refused, destination),
+        };
+        let tunnel = Tunnel::open(&self.proxy.upstream, &permit, &destination).await;
+        tunnel.map(Connected::Allowed).map_err(|refusal| permit.refuse(refusal))
     }
 }
 

@@ -8,6 +8,7 @@ use http::{HeaderValue, Method, Request, StatusCode, Version};
 use hyper::body::{Body, Incoming};
 use parking_lot::Mutex;
 
+use super::quiet::Connected;
 use super::tunnel::Tunnel;
 use super::{Connection, Response, forward, internal, login, parse, problem};
 use crate::audit::{Kind, Subject};
@@ -25,7 +26,7 @@ pub struct Handler {
 
 /// What an HTTP/1 connection turns into once the response's head is written.
 pub enum Handover {
-    Tunnel(Tunnel),
+    Tunnel(Connected),
     WebSocket(Permit, Box<dyn upstream::Duplex>),
 }
 
@@ -95,6 +96,13 @@ impl Handler {
     ) -> Result<(Response, Option<Handover>), Refused> {
         let permit = match self.admit(&mut request).await {
             Ok(permit) => permit,
+            Err(refused) if refused.refusal.is_quiet && request.method() == Method::CONNECT => {
+                let Ok(Ask::Connect(destination)) = parse::ask(&mut request, self.inside.as_ref()) else {
+                    return Err(refused);
+                };
+                let tunnel = Connected::despite(refused, destination)?;
+                return Ok((Response::default(), Some(Handover::Tunnel(tunnel))));
+            }
             Err(refused) => {
                 let (head, body) = request.into_parts();
                 payload::discard_upload(body, head.version);
@@ -105,7 +113,7 @@ impl Handler {
         let result = match (permit.ask(), &permit.entry().terms.mcp) {
             (Ask::Connect(destination), _) => Box::pin(Tunnel::open(&proxy.upstream, &permit, destination))
                 .await
-                .map(|tunnel| (Response::default(), Some(Handover::Tunnel(tunnel)))),
+                .map(|tunnel| (Response::default(), Some(Handover::Tunnel(Connected::Allowed(tunnel))))),
             (ask, _) if ask.host().is_own_name() => {
                 Box::pin(internal::answer(connection, &permit, request)).await.map(|page| (page, None))
             }

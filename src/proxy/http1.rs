@@ -16,12 +16,12 @@ use tokio_util::either::Either;
 
 use super::handler::{Handler, Handover};
 use super::muffle::{Muffled, Turn};
-use super::tunnel::Tunnel;
+use super::quiet::Connected;
 use super::{Broken, HEAD_TIMEOUT, MAX_HEAD, problem, relay};
 use crate::payload::{Messages, Scanning, sift};
 
-/// Returns the tunnel, with the bytes that came early for it, if the last request was an allowed CONNECT.
-pub async fn serve<S>(handler: Arc<Handler>, stream: S) -> Result<Option<(Tunnel, Bytes)>, Broken>
+/// Returns the tunnel, with the bytes that came early for it, if the last request was a CONNECT that got a 200.
+pub async fn serve<S>(handler: Arc<Handler>, stream: S) -> Result<Option<(Connected, Bytes)>, Broken>
 where
     S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
 {

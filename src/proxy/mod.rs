@@ -15,6 +15,7 @@ mod muffle;
 mod narrow;
 mod parse;
 mod problem;
+mod quiet;
 mod relay;
 mod socket;
 mod socks;

@@ -146,12 +146,17 @@ impl Keys {
         Self(keys.into_iter().map(|(name, value)| Key { name, is_usual: value.is_null(), value }).collect())
     }
 
-    pub fn of_deny(Deny { hosts, category, .. }: &Deny) -> Self {
+    pub fn of_deny(Deny { hosts, paths, category, is_quiet, .. }: &Deny) -> Self {
         let covers = match &hosts[..] {
             [host] => key("host", host.to_string(), false),
             list => key("hosts", list.len(), false),
         };
-        Self(vec![covers, key("category", category, category.is_none())])
+        Self(vec![
+            covers,
+            key("paths", texts(paths), paths.is_empty()),
+            key("category", category, category.is_none()),
+            key("quiet", is_quiet, !is_quiet),
+        ])
     }
 
     pub fn without(mut self, names: &[&str]) -> Self {

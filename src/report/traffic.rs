@@ -38,7 +38,7 @@ impl<F: FnMut(Exchange)> Traffic<F> {
     pub fn add(&mut self, record: Record) {
         let (first, last) = self.coverage.span.unwrap_or((record.time, record.time));
         self.coverage.span = Some((first.min(record.time), last.max(record.time)));
-        if !["connect", "request", "dns", "tool", "done"].contains(&&*record.event) {
+        if !["connect", "request", "dns", "tool", "done"].contains(&&*record.event) || record.quiet {
             return;
         } else if record.host.is_none() {
             self.coverage.nameless += record.count.unwrap_or(0);

@@ -11,7 +11,7 @@ use toml::de::DeTable;
 use super::{Finding, probe, regrant, some_of, uploads, written_profiles};
 use crate::config::{Config, Flags, Problems};
 use crate::os;
-use crate::policy::{Policy, Profile};
+use crate::policy::{Deny, PathPattern, Policy, Profile};
 
 /// The older side of a comparison.
 pub struct Baseline {
@@ -121,6 +121,10 @@ pub(super) fn in_profile(old: &Profile, new: &Profile, now: Timestamp) -> Vec<Fi
         }
     }
     for deny in old.denies() {
+        if !deny.paths.is_empty() {
+            findings.extend(lifted_paths(deny, new));
+            continue;
+        }
         let lifted: Vec<_> =
             deny.hosts.iter().filter(|host| new.check_not_denied(&host.example()).is_ok()).collect();
         if !lifted.is_empty() {
@@ -144,6 +148,19 @@ fn in_clients(old: &Policy, new: &Policy) -> Vec<Finding> {
         (was != Some(is.name())).then(|| widened(is, "clients", format!("adds {range}{whence}")))
     });
     findings.collect()
+}
+
+/// Reports the paths of an old deny that no deny of the new profile has.
+fn lifted_paths(deny: &Deny, new: &Profile) -> Option<Finding> {
+    let host = deny.hosts.first()?;
+    let successors: Vec<_> = new.denies().iter().filter(|other| other.hosts == deny.hosts).collect();
+    let is_kept = |path: &&PathPattern| successors.iter().any(|other| other.paths.contains(path));
+    let lifted: Vec<_> = deny.paths.iter().filter(|path| !is_kept(path)).collect();
+    if lifted.is_empty() || new.check_not_denied(&host.example()).is_err() {
+        return None;
+    }
+    let finding = widened(new, "deny", format!("no longer denies {}", some_of(&lifted)));
+    Some(Finding { host: Some(host.to_string()), citation: Some(deny.citation.clone()), ..finding })
 }
 
 pub(super) fn widened(profile: &Profile, key: &'static str, detail: String) -> Finding {

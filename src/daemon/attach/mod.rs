@@ -9,6 +9,7 @@ mod run;
 mod secrets;
 mod tally;
 mod tools;
+mod unlisted;
 
 use std::error::Error;
 use std::io;
@@ -22,6 +23,7 @@ pub use protocol::{FileChange, Join, Place, Reply, Request, VERSION, Wrapping};
 pub use run::end_alone;
 pub use tally::{Tallies, Tally};
 pub(super) use tools::Servers;
+pub use unlisted::Unlisted;
 
 use super::{Gateway, Loaded, Parts};
 use crate::audit::Actor;

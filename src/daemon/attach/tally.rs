@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use serde::{Deserialize, Serialize};
 
+use super::Unlisted;
 use crate::audit::{Event, Id, Kind, Verdict};
 use crate::os::Sharded;
 use crate::policy::Reason;
@@ -20,7 +21,8 @@ pub struct Tallies(Sharded<HashMap<Id, Tally>>);
 pub struct Tally {
     pub hosts: BTreeSet<String>,
     pub denials: Vec<Denial>,
-    /// What was refused, failed or stripped, with what would allow it, and how often.
+    pub unlisted: Vec<Unlisted>,
+    /// What else was refused, failed or stripped, with what would allow it, and how often.
     pub remarks: BTreeMap<String, u64>,
     pub other_remarks: u64,
 }
@@ -45,6 +47,9 @@ impl Tallies {
 
 impl Tally {
     fn observe(&mut self, event: &Event) {
+        if event.quiet {
+            return;
+        }
         let (host, count) = (event.subject.host, event.count.unwrap_or(1));
         let was_reached = event.event == Kind::Done
             && event.outcome.is_some_and(|outcome| outcome.address.is_some() || outcome.via.is_some());
@@ -58,6 +63,9 @@ impl Tally {
         }
         if let (Some(reason), Some(detail), None) = (event.final_would_deny(), event.detail, event.reason) {
             self.remark(format!("not enforced: {}: {detail}", reason.code()), 1);
+        }
+        if let Some(attempt) = Unlisted::of(event) {
+            return self.add_unlisted(attempt);
         }
         match (event.reason, event.detail) {
             (None | Some(Reason::ClientClosed), _) => {}
@@ -93,6 +101,16 @@ impl Tally {
         match position(&self.denials, &denial) {
             Some(known) => self.denials[known].count += denial.count,
             None => self.denials.push(denial),
+        }
+    }
+
+    fn add_unlisted(&mut self, attempt: Unlisted) {
+        if let Some(earlier) = self.unlisted.iter_mut().find(|earlier| earlier.is_like(&attempt)) {
+            earlier.absorb(attempt);
+        } else if self.unlisted.len() < MAX_REMARKS {
+            self.unlisted.push(attempt);
+        } else {
+            self.other_remarks += attempt.count;
         }
     }
 

@@ -30,7 +30,9 @@ pub fn drafts(mut found: Found, options: &ImportOptions) -> Drafts {
     };
     let denies = needed_denies(&allowed, &denied, &mut found).into_iter().map(|item| Deny {
         hosts: vec![item.host.clone()],
+        paths: Vec::new(),
         category: None,
+        is_quiet: false,
         citation: cite(item, item.host.to_string()).into(),
     });
     let profile = Profile::new("draft", Vec::new(), denies.collect());

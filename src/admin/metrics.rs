@@ -61,7 +61,10 @@ impl Metrics {
             would_deny: counters("would_deny_total", "What `enforce = false` let through.", &["reason"])?,
             quiet_denials: register(
                 &registry,
-                IntCounter::new("quiet_denials_total", "Refusals by quiet deny entries, which events_total leaves out.")?,
+                IntCounter::new(
+                    "quiet_denials_total",
+                    "Refusals by quiet deny entries, which events_total leaves out.",
+                )?,
             )?,
             bytes_out: bytes.with_label_values(&["out"]),
             bytes_in: bytes.with_label_values(&["in"]),

@@ -34,6 +34,8 @@ pub struct Outcome {
     pub forwarded: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub credential: Option<String>,
+    #[serde(flatten)]
+    pub unfilled: Option<Unfilled>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub masked: bool,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -53,6 +55,16 @@ pub struct Outcome {
     /// The beginning of a call's answer, as the agent got it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub result: Option<String>,
+}
+
+/// A stand-in that was sent as it is, in a URL's path.
+#[derive(Serialize)]
+pub struct Unfilled {
+    #[serde(rename = "unfilled")]
+    pub variable: String,
+    /// What came before it in the path.
+    #[serde(skip)]
+    pub path_prefix: String,
 }
 
 /// A secret that a scan has found, or the failure of the scan.

@@ -63,6 +63,7 @@ fn describe(source: &Source) -> (&'static str, Value) {
     let (kind, scope) = match source {
         Source::Stored(Stored::Env(name)) => ("env", json!({"variable": name})),
         Source::Stored(Stored::File(path)) => ("file", json!({"path": path.to_string_lossy()})),
+        Source::Login(login) => ("login", json!({"path": login.file.to_string_lossy()})),
         Source::Command(command) => ("command", program(command)),
         Source::OAuth2(it) => (
             "oauth2",

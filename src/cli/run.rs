@@ -10,9 +10,10 @@ use super::output::say;
 use super::{Outcome, SharedFlags, summary};
 use crate::audit::{Actor, Id};
 use crate::config::{Flags, GitPush, parse_duration, parse_git_push, parse_host, parse_size};
-use crate::credential::Offer;
+use crate::credential::{Offer, Subscription};
 use crate::launcher::{self, COULD_NOT_START, Request, Tools};
 use crate::os;
+use crate::policy::split_url;
 use crate::sandbox::{Limits, Runtime};
 
 const MIN_MEMORY: u64 = 16 << 20;
@@ -34,6 +35,9 @@ pub struct Args {
     /// Give the command a stand-in for this variable, which becomes its value only towards the host; a preset knows its own (repeats)
     #[arg(long, value_name = "NAME[@HOST]")]
     secret: Vec<String>,
+    /// Give the command a stand-in for this subscription login, which stays outside and is refreshed there
+    #[arg(long, value_name = "NAME", ignore_case = true)]
+    login: Option<Subscription>,
     /// Let the command push these branches of this GitHub repository, and no others; commas part them (repeats)
     #[arg(long, value_name = "OWNER/REPO:REFS", value_parser = parse_git_push)]
     git_push: Vec<GitPush>,
@@ -72,7 +76,7 @@ struct RuntimeFlags {
     #[arg(long, value_name = "NAME")]
     runtime: Option<Runtime>,
     /// Put the container on this closed network, where a gateway of the engine's own judges it
-    #[arg(long, value_name = "NAME", requires = "image", conflicts_with_all = ["allow", "allowlist", "preset", "secret", "git_push", "profile", "resolver", "upstream_ca"])]
+    #[arg(long, value_name = "NAME", requires = "image", conflicts_with_all = ["allow", "allowlist", "preset", "secret", "login", "git_push", "profile", "resolver", "upstream_ca"])]
     network: Option<String>,
 }
 
@@ -154,6 +158,7 @@ pub fn launch(mut args: Args, tools: Option<Tools>) -> Outcome {
         gateway: args.gateway,
         command: args.command,
         secrets: args.secret.iter().map(|text| read_secret(text)).collect::<Result<_, _>>()?,
+        login: args.login.map(Subscription::login),
         variables: args.env,
         is_interactive: args.interactive,
         unfiltered_terminal: args.unfiltered_terminal,
@@ -222,6 +227,7 @@ fn read_secret(text: &str) -> Result<Offer, String> {
     if variable.is_empty() || !variable.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
         return Err("--secret takes the name of a variable, and never a value: NAME or NAME@HOST".into());
     }
+    let (host, path_prefix) = host.map(split_key_path).transpose()?.unzip();
     if let Some(host) = host.map(parse_host).transpose()?.map(|host| host.pattern)
         && (host.spans_a_registry() || host.is_open_to_anyone())
     {
@@ -234,8 +240,23 @@ fn read_secret(text: &str) -> Result<Offer, String> {
         value if value.contains(char::is_control) => {
             Err(format!("--secret: {name} has a line break or a control character"))
         }
-        value => Ok(Offer { variable: variable.into(), host: host.map(String::from), value: value.into() }),
+        value => Ok(Offer {
+            variable: variable.into(),
+            host: host.map(String::from),
+            path_prefix: path_prefix.flatten(),
+            value: value.into(),
+        }),
     }
+}
+
+/// Splits `HOST/bot{}` into the host, and what comes before the key in a path.
+fn split_key_path(text: &str) -> Result<(&str, Option<String>), String> {
+    let Some(before_key) = text.strip_suffix("{}") else { return Ok((text, None)) };
+    let (_, _, path) = split_url(before_key)?;
+    if !path.starts_with('/') {
+        return Err("--secret: {} stands for the key in a path, as in NAME@HOST/bot{}".into());
+    }
+    Ok((&before_key[..before_key.len() - path.len()], Some(path.into())))
 }
 
 fn parse_mount(text: &str) -> Result<(PathBuf, bool), String> {

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use http::Method;
+use http::{HeaderName, Method};
 use ipnet::IpNet;
 
 use super::problem::Place;
@@ -11,8 +11,8 @@ use super::values::{self, TypedHost};
 use super::{Loader, denylist, tools};
 use crate::os::{self, At, FileError};
 use crate::policy::{
-    AfterSensitive, Citation, Deny, Entry, HostPattern, Methods, Mode, PathPattern, Review, Scheme, Terms, ToolGrant,
-    parse_provider_tool, parse_range, parse_server_name,
+    AfterSensitive, Citation, Deny, Entry, HostPattern, KEY_HEADERS, Methods, Mode, PathPattern, Review,
+    Scheme, Terms, ToolGrant, parse_provider_tool, parse_range, parse_server_name,
 };
 
 /// What only an inspected entry can enforce.
@@ -106,6 +106,20 @@ impl Rules {
             has_model_api = true;
         }
         has_model_api
+    }
+
+    /// Has every entry of a host that is a model's API forward the agent's own key.
+    pub fn forward_agent_keys(&mut self, loader: &Loader) {
+        loader.hash("forward agent keys");
+        let with_api = self.entries.iter().filter(|entry| entry.terms.api.is_some());
+        let hosts: Vec<_> = with_api.map(|entry| entry.host.clone()).collect();
+        // `forward_headers` names query parameters too, and Gemini takes its key in `key`.
+        let names: Vec<_> = KEY_HEADERS.into_iter().chain(["key"]).map(HeaderName::from_static).collect();
+        for Entry { host, terms, .. } in &mut self.entries {
+            if hosts.contains(host) && terms.mode == Mode::Inspect && terms.credential.is_none() {
+                terms.forward_headers = as_set([&terms.forward_headers[..], &names].concat());
+            }
+        }
     }
 
     /// `named` is the file's `owner`, which its first piece has. One that is wrong has been reported.
@@ -260,7 +274,10 @@ fn read_deny(loader: &Loader, entry: &Table, file_owner: &Option<String>) -> Opt
     let paths: Vec<PathPattern> = entry.list("paths", str::parse).unwrap_or_default();
 
     if entry.has("paths") && (!is_quiet || entry.has("list")) {
-        entry.error("paths", "needs `host` and quiet = true; to keep a path closed, leave it out of the allow entries");
+        entry.error(
+            "paths",
+            "needs `host` and quiet = true; to keep a path closed, leave it out of the allow entries",
+        );
     }
     if entry.has("host") == entry.has("list") {
         entry.error("host", "a deny needs either `host` or `list`");

@@ -9,7 +9,7 @@ use crate::policy::Profile;
 use crate::preset::Setup;
 
 /// Also returns what a sandbox with this profile gets, and must not see.
-pub fn setup(loader: &Loader, profile: &Profile, credentials: &Credentials) -> Setup {
+pub fn setup(loader: &Loader, profile: &Profile, credentials: &Credentials, is_offline: bool) -> Setup {
     let mut used = BTreeMap::new();
     for (entry, name) in
         profile.entries().filter_map(|entry| Some((entry, entry.terms.credential.as_deref()?)))
@@ -28,6 +28,8 @@ pub fn setup(loader: &Loader, profile: &Profile, credentials: &Credentials) -> S
             );
         }
     }
+    // The offline commands start no sandbox, and promise to open no secret.
+    used.retain(|_, _| !is_offline);
     Setup {
         variables: used.values().flat_map(|credential| credential.stand_ins()).collect(),
         hidden: credentials.values().flatten().flat_map(|credential| credential.files()).collect(),

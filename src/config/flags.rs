@@ -59,6 +59,9 @@ pub struct PolicyFlags {
     #[arg(long, value_name = "NAME", value_parser = parse_provider_tool)]
     #[serde(default)]
     pub provider_tool: Vec<String>,
+    /// Let agents send keys of their own to the model APIs, an attacker's too
+    #[arg(long)]
+    pub forward_agent_keys: bool,
     /// Use this profile of the config wherever these flags say `default`
     #[arg(long, value_name = "NAME")]
     pub profile: Option<String>,
@@ -99,7 +102,7 @@ impl Flags {
     pub fn has_rules(&self) -> bool {
         let PolicyFlags { allowlist, preset, allow, allow_address, provider_tool, .. } = &self.policy;
         let hosts = allowlist.len() + preset.len() + allow.len() + allow_address.len();
-        hosts + provider_tool.len() + self.git_push.len() > 0
+        hosts + provider_tool.len() + self.git_push.len() > 0 || self.policy.forward_agent_keys
     }
 
     /// So that another process reads the same files.

@@ -47,6 +47,7 @@ struct Plan {
     allow: Placed<String>,
     allow_addresses: Placed<IpNet>,
     provider_tools: Placed<String>,
+    forward_agent_keys: Option<bool>,
     clients: Option<Placed<IpNet>>,
     certificates: Placed<String>,
     enforce: Option<(bool, Place)>,
@@ -75,7 +76,7 @@ pub fn build(loader: &Loader, flags: &Flags, settings: &Settings, mut plans: Pla
         let mut setup = if flags.is_excerpt {
             Setup::default()
         } else {
-            broker::setup(loader, &profile, &plans.credentials)
+            broker::setup(loader, &profile, &plans.credentials, flags.offline)
         };
         setup.secrets.extend(plan.git_push.first().into_iter().flat_map(|_| Preset::Github.secrets()));
         presets.setups.entry(name.clone()).or_default().push(setup);
@@ -111,6 +112,9 @@ impl Plans {
         loose.allow.extend(from_flag(&policy.allow, "--allow"));
         loose.allow_addresses.extend(from_flag(&policy.allow_address, "--allow-address"));
         loose.provider_tools.extend(from_flag(&policy.provider_tool, "--provider-tool"));
+        if policy.forward_agent_keys {
+            loose.forward_agent_keys = Some(true);
+        }
         if !listen.clients.is_empty() {
             loose.clients = Some(from_flag(&listen.clients, "--clients"));
         }
@@ -127,6 +131,7 @@ impl Plans {
             allow,
             allow_addresses,
             provider_tools,
+            forward_agent_keys,
             clients,
             certificates,
             enforce,
@@ -145,6 +150,7 @@ impl Plans {
             plan.git_push = git_push;
             plan.allow.extend(allow);
             plan.provider_tools.extend(provider_tools);
+            plan.forward_agent_keys = plan.forward_agent_keys.or(forward_agent_keys);
             plan.certificates.extend(certificates);
             plan.ration.rate = plan.ration.rate.or(ration.rate);
             plan.ration.max_connections = plan.ration.max_connections.or(ration.max_connections);
@@ -161,6 +167,7 @@ impl Plans {
             || enforce.is_some()
             || !certificates.is_empty()
             || !provider_tools.is_empty()
+            || forward_agent_keys.is_some()
             || ration != Ration::default()
             || oversight != Oversight::default()
         {
@@ -235,6 +242,7 @@ impl Plan {
         }
         let provider_tools = table.list("provider_tools", parse_provider_tool);
         self.provider_tools.extend(placed(provider_tools, table.place("provider_tools")).unwrap_or_default());
+        self.forward_agent_keys = table.get("forward_agent_keys", values::parse_bool);
         self.enforce =
             table.get("enforce", values::parse_bool).map(|enforce| (enforce, table.place("enforce")));
         self.ration = Ration {
@@ -271,6 +279,9 @@ impl Plan {
                 );
                 loader.report(place.clone().warning(fault));
             }
+        }
+        if self.forward_agent_keys == Some(true) {
+            rules.forward_agent_keys(loader);
         }
         let rollout = self.enforce.as_ref().filter(|(enforce, _)| !enforce);
         let takes_addresses =

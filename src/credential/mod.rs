@@ -7,7 +7,10 @@ mod github;
 mod held;
 mod issuer;
 mod loan;
+mod login;
 mod oauth2;
+mod prefix;
+mod run_keys;
 mod secret;
 mod source;
 mod stand_in;
@@ -25,7 +28,9 @@ pub use command::Command;
 pub use github::GitHubApp;
 pub use held::catalog_of;
 pub use loan::Loan;
+pub use login::{Login, Subscription, wait_for_refresh};
 pub use oauth2::{ClientAuth, OAuth2};
+pub use run_keys::{KeyOffers, RunKeys};
 pub use secret::{Secret, Stored};
 pub use source::Source;
 pub use stand_in::{Offer, Placement, RunSecret, basic_login, stand_in_for, stand_ins_in};
@@ -64,12 +69,21 @@ impl Credential {
         self.source.files()
     }
 
-    /// The variables of a sandbox whose profile uses it.
+    /// The variables of a sandbox whose profile uses it. A stored secret is read, for its public prefix.
     pub fn stand_ins(&self) -> Vec<(String, String)> {
-        match &self.source {
-            Source::Aws(aws) => aws.stand_ins(&self.stand_in()),
-            _ => self.placeholder.iter().map(|variable| (variable.clone(), self.stand_in())).collect(),
+        if let Source::Aws(aws) = &self.source {
+            return aws.stand_ins(&self.stand_in());
         }
+        let Some(variable) = &self.placeholder else { return Vec::new() };
+        let prefix = match &self.source {
+            Source::Stored(_) => {
+                let secret = self.source.stored_secrets().pop();
+                secret.map(|secret| prefix::public_prefix(secret.expose()).to_owned()).unwrap_or_default()
+            }
+            Source::GitHubApp(_) => "ghs_".into(),
+            _ => String::new(),
+        };
+        vec![(variable.clone(), prefix + &self.stand_in())]
     }
 
     /// Those for AWS share one, since an SDK has one pair of keys for all hosts.

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use super::aws::Keys;
 use super::cache::{Fault, Minted};
-use super::{Aws, Command, GitHubApp, KeySource, OAuth2, Scope, Secret, Stored};
+use super::{Aws, Command, GitHubApp, KeySource, Login, OAuth2, Scope, Secret, Stored};
 use crate::service::Client;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -16,6 +16,8 @@ pub enum Source {
     OAuth2(OAuth2),
     GitHubApp(GitHubApp),
     Aws(Aws),
+    /// Only a run has one; the config cannot name it.
+    Login(Login),
 }
 
 #[derive(PartialEq, Eq)]
@@ -48,6 +50,7 @@ impl Source {
             Self::Stored(stored) => Minted { value: stored.read()?, expires: now },
             Self::Command(command) => Minted { value: command.run().await?, expires: now + command.lifetime },
             Self::OAuth2(oauth2) => oauth2.mint(client, now).await?,
+            Self::Login(login) => login.access_token(client).await?,
             Self::GitHubApp(app) => app.mint(client, now).await?,
             Self::Aws(aws) => {
                 return Ok(aws.keys.fetch(now).await?.map(|keys| Material::Keys(keys, aws.scope.clone())));
@@ -65,6 +68,7 @@ impl Source {
                 session_token.iter().chain([secret]).collect()
             }
             Self::Aws(Aws { keys: KeySource::Usual, .. }) => usual.iter().collect(),
+            Self::Login(login) => return login.secrets(),
             // An app's key is known by its armour.
             Self::GitHubApp(_) | Self::Command(_) | Self::Aws(_) => Vec::new(),
         };
@@ -87,6 +91,7 @@ impl Source {
                 [id, secret].into_iter().chain(session_token).filter_map(Stored::file).collect()
             }
             Self::Aws(Aws { keys: KeySource::Usual, .. }) => Vec::new(),
+            Self::Login(login) => vec![login.file.clone()],
         }
     }
 }

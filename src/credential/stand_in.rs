@@ -8,6 +8,7 @@ use memchr::memmem::Finder;
 use serde::{Deserialize, Serialize};
 
 use super::Secret;
+use super::prefix::public_prefix;
 use crate::os;
 use crate::policy::{Destination, HostPattern};
 use crate::scan::Needles;
@@ -22,6 +23,8 @@ const MAX_USER: usize = 20;
 pub struct Offer {
     pub variable: String,
     pub host: Option<String>,
+    /// What comes before the key in a URL's path, for an API that takes it there.
+    pub path_prefix: Option<String>,
     pub value: String,
 }
 
@@ -31,6 +34,7 @@ pub struct RunSecret {
     pub stand_in: String,
     pub host: HostPattern,
     pub port: Option<u16>,
+    pub path_prefix: Option<String>,
     pub placement: Placement,
     pub secret: Secret,
     pub needles: Arc<Needles>,
@@ -62,9 +66,9 @@ pub fn basic_login(value: &[u8]) -> Option<Vec<u8>> {
 }
 
 impl Offer {
-    /// Not that of a credential which happens to have the variable's name.
+    /// It begins as the key does, and differs from that of a credential which happens to have the variable's name.
     pub fn stand_in(&self) -> String {
-        stand_in_for(&format!("${}", self.variable))
+        public_prefix(&self.value).to_owned() + &stand_in_for(&format!("${}", self.variable))
     }
 }
 

@@ -25,7 +25,7 @@ pub use signals::StopSignals;
 use crate::alert::Alerts;
 use crate::audit::{Event, Log, Observer};
 use crate::config::{Config, Flags, Problems, Settings, Stamps};
-use crate::credential::Vault;
+use crate::credential::{self, Vault};
 use crate::gate::{Client, Gate, Identity, Roster, Rules};
 use crate::mcp::Hub;
 use crate::os::FileError;
@@ -262,6 +262,7 @@ impl Gateway {
         self.parts.proxy.tools.close();
         #[cfg(target_os = "linux")]
         self.parts.footing.wait_for_servers();
+        self.runtime.block_on(credential::wait_for_refresh());
         self.runtime.shutdown_timeout(Duration::from_secs(5));
         let sealed = self.parts.gate.close();
         self.replica.into_iter().for_each(Replica::leave);

@@ -24,6 +24,7 @@ fn stand_in(input: &[u8]) {
         stand_in: stand_in_for("$KEY"),
         host: HostPattern::Exact("a.test".parse().unwrap()),
         port: None,
+        path_prefix: None,
         placement: Placement::InPlace,
         secret: Secret::new(SECRET),
         needles: Needles::new([SECRET]).into(),

@@ -22,7 +22,7 @@ pub struct Rules {
 
 /// For a request to a host that has a credential, on whichever of its entries.
 pub struct Brokerage<'a> {
-    /// That of this request's entry.
+    /// The credential named by the allowlist entry that matched, or else the run's subscription login.
     pub supply: Option<Arc<Supply>>,
     pub of_run: Vec<&'a RunSecret>,
     /// Those of all the host's entries, each once.
@@ -42,18 +42,20 @@ impl Deref for Rules {
 impl Permit {
     pub fn brokerage(&self) -> Result<Option<Brokerage<'_>>, Refusal> {
         let (rules, identity, ask) = (self.0.gate.policy.load(), &self.0.identity, self.ask());
-        let Some(to) =
-            ask.destination().filter(|_| !rules.vault.is_empty() || !identity.secrets().is_empty())
-        else {
+        let keys = identity.keys().filter(|keys| !keys.is_empty());
+        let Some(to) = ask.destination().filter(|_| !rules.vault.is_empty() || keys.is_some()) else {
             return Ok(None);
         };
         let profile = identity.profile_in(&rules)?;
-        let of_run: Vec<_> = identity.secrets().iter().filter(|secret| secret.is_for(to)).collect();
+        let of_run: Vec<_> =
+            keys.iter().flat_map(|keys| &keys.secrets).filter(|secret| secret.is_for(to)).collect();
+        let login = keys.and_then(|keys| keys.login_for(to));
         let mut of_host: Vec<_> = profile
             .entries_for(&to.host)
             .iter()
             .filter_map(|entry| rules.vault.get(entry.terms.credential.as_ref()?).cloned())
             .collect();
+        of_host.extend(login.cloned());
         of_host.sort_by_key(Arc::as_ptr);
         of_host.dedup_by(|one, other| Arc::ptr_eq(one, other));
         if of_run.is_empty() && of_host.is_empty() {
@@ -62,14 +64,27 @@ impl Permit {
         let ruled_again =
             (*rules.hash() != self.0.policy).then(|| profile.rule(ask, Timestamp::now())).transpose()?;
         let ruling = ruled_again.as_ref().unwrap_or(&self.0.ruling);
-        let supply = ruling.entry.terms.credential.as_ref().and_then(|name| rules.vault.get(name)).cloned();
+        let supply = ruling.entry.terms.credential.as_ref().and_then(|name| rules.vault.get(name));
+        let supply = supply.or(login).cloned();
         Ok(Some(Brokerage { supply, of_run, of_host, is_allowed: ruling.would_deny.is_none() }))
+    }
+
+    /// Whether any entry of this request's host is a model's API. Its other paths take the same keys.
+    pub fn is_for_model_host(&self) -> Result<bool, Refusal> {
+        let rules = self.0.gate.policy.load();
+        let entries = self.0.identity.profile_in(&rules)?.entries_for(self.ask().host());
+        Ok(entries.iter().any(|entry| entry.terms.api.is_some()))
+    }
+
+    /// Whether the user gave the run this very value with `--env`.
+    pub fn is_passed_value(&self, value: &[u8]) -> bool {
+        self.0.identity.keys().is_some_and(|keys| keys.passed.contains(value))
     }
 }
 
 impl Brokerage<'_> {
     pub fn expects(&self, stand_in: &[u8]) -> bool {
-        self.of_run.iter().any(|secret| secret.stand_in.as_bytes() == stand_in)
+        self.of_run.iter().any(|secret| secret.stand_in.as_bytes().ends_with(stand_in))
             || self.of_host.iter().any(|supply| supply.stand_in.as_bytes() == stand_in)
     }
 }

@@ -11,7 +11,7 @@ const FINGERPRINT: usize = 16;
 
 impl Gate {
     pub(super) fn lexicon(&self, identity: &Identity) -> Lexicon {
-        let mut catalogs: Vec<_> = identity.run.iter().map(|run| run.catalog.clone()).collect();
+        let mut catalogs: Vec<_> = identity.keys().into_iter().flat_map(|keys| keys.catalogs()).collect();
         // A run with rules of its own is held to the gateway's secrets too.
         for rules in [Some(self), self.host.as_deref()].into_iter().flatten().map(|gate| gate.policy.load()) {
             catalogs.extend(

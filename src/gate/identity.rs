@@ -8,9 +8,8 @@ use jiff::Timestamp;
 use super::account::Account;
 use super::{Reads, Roster};
 use crate::audit::{Actor, Event, Kind};
-use crate::credential::{RunSecret, catalog_of};
+use crate::credential::RunKeys;
 use crate::policy::{Policy, Profile, Reason, Refusal};
-use crate::scan::Catalog;
 use crate::tls::Peer;
 use crate::token::Grant;
 
@@ -25,8 +24,7 @@ pub struct Identity {
 
 /// What a sandbox shares with every token that is used from within it.
 pub(super) struct OfRun {
-    secrets: Arc<[RunSecret]>,
-    pub catalog: Arc<Catalog>,
+    keys: Arc<RunKeys>,
     pub reads: OnceLock<Arc<Reads>>,
 }
 
@@ -45,9 +43,8 @@ impl Identity {
         Self { actor, run: None, proof: Proof::Address, carrier: None, account: OnceLock::new() }
     }
 
-    pub fn of_sandbox(actor: Actor, profile: Arc<str>, secrets: Arc<[RunSecret]>) -> Self {
-        let catalog = catalog_of(secrets.iter().map(|secret| (&*secret.variable, &secret.secret)));
-        let run = Some(OfRun { secrets, catalog, reads: OnceLock::new() }.into());
+    pub fn of_sandbox(actor: Actor, profile: Arc<str>, keys: Arc<RunKeys>) -> Self {
+        let run = Some(OfRun { keys, reads: OnceLock::new() }.into());
         Self { actor, run, proof: Proof::Socket { profile }, carrier: None, account: OnceLock::new() }
     }
 
@@ -60,8 +57,8 @@ impl Identity {
         self.run.as_ref()?.reads.get()
     }
 
-    pub(super) fn secrets(&self) -> &[RunSecret] {
-        self.run.as_ref().map_or(&[], |run| &run.secrets)
+    pub(super) fn keys(&self) -> Option<&RunKeys> {
+        self.run.as_ref().map(|run| &*run.keys)
     }
 
     pub(super) fn with_certificate(self: &Arc<Self>, Peer { name, expires }: Peer) -> Arc<Self> {

@@ -208,6 +208,10 @@ impl Permit {
         self.add_names(&mut self.0.progress.lock().outcome.stripped, names);
     }
 
+    pub fn record_forwarded(&self, names: Vec<String>) {
+        self.add_names(&mut self.0.progress.lock().outcome.forwarded, names);
+    }
+
     pub fn stripped(&self) -> Vec<String> {
         self.0.progress.lock().outcome.stripped.clone()
     }

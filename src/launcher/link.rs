@@ -30,8 +30,7 @@ pub struct Link {
 
 impl Link {
     pub async fn open(request: &super::Request) -> Result<Self, Failure> {
-        let (mut flags, actor, offers) =
-            (request.flags.clone(), request.actor.clone(), request.secrets.clone());
+        let (mut flags, actor, offers) = (request.flags.clone(), request.actor.clone(), request.key_offers());
         if let Some(Tools::Hosted) = request.tools {
             return Self::join(
                 std::io::stdin().as_fd().try_clone_to_owned()?.into(),
@@ -51,7 +50,7 @@ impl Link {
             None => os::connect_unix(&attach::socket_path(&settings.state_dir)).ok(),
         };
         let Some(stream) = stream else {
-            let (channel, place, thread) = attach::embed(Loaded::new(flags)?, actor.clone(), &offers)?;
+            let (channel, place, thread) = attach::embed(Loaded::new(flags)?, actor.clone(), offers)?;
             return Ok(Self {
                 place,
                 actor,

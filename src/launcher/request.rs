@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use super::{Failure, streams, terminal, workspace};
 use crate::audit::Actor;
 use crate::config::Flags;
-use crate::credential::Offer;
+use crate::credential::{KeyOffers, Login, Offer};
 use crate::daemon::attach::{Place, Wrapping};
 use crate::os::{self, At};
 use crate::record::{self, Limit, Record};
@@ -24,6 +24,7 @@ pub struct Request {
     pub command: Vec<OsString>,
     pub variables: Vec<(String, OsString)>,
     pub secrets: Vec<Offer>,
+    pub login: Option<Login>,
     pub is_interactive: bool,
     /// Whether the command may send the terminal sequences that act on the host.
     pub unfiltered_terminal: bool,
@@ -63,7 +64,10 @@ impl Request {
         for path in &self.hide {
             hidden.extend(find_hidden(path, workspace.as_deref())?);
         }
-        let stand_ins = self.secrets.iter().map(|offer| (offer.variable.clone(), offer.stand_in().into()));
+        hidden.extend(self.login.iter().flat_map(|login| login.file.canonicalize()));
+        let login = self.login.as_ref().map(Login::stand_in).transpose()?.unwrap_or_default();
+        let stand_ins = self.secrets.iter().map(|offer| (offer.variable.clone(), offer.stand_in()));
+        let stand_ins = stand_ins.chain(login.variables).map(|(name, value)| (name, value.into()));
         let mut plan = Plan {
             runtime: self.runtime.clone(),
             image: self.image.clone(),
@@ -71,7 +75,7 @@ impl Request {
             command: self.command.clone(),
             variables: self.variables.iter().cloned().chain(stand_ins).collect(),
             programs: Vec::new(),
-            home_files: Vec::new(),
+            home_files: login.home_files,
             terminal: self.is_interactive.then(terminal::size),
             merge_streams: self.tools.is_none() && streams::are_merged(),
             limits: self.limits,
@@ -98,6 +102,15 @@ impl Request {
         plan.shares.sort_by(|one, other| one.target.cmp(&other.target));
         plan.shares.dedup();
         Ok(plan)
+    }
+
+    pub fn key_offers(&self) -> KeyOffers {
+        let mut offers =
+            KeyOffers { secrets: self.secrets.clone(), login: self.login.clone(), ..KeyOffers::default() };
+        for (_, value) in &self.variables {
+            offers.passed.add(value.as_encoded_bytes());
+        }
+        offers
     }
 
     /// An earlier run with the same writable folder may have left a link there, for this one to follow.

@@ -64,7 +64,8 @@ impl Denies {
     pub fn check_path(&self, host: &Host, path: &str) -> Result<(), Refusal> {
         for deny in self.with_paths.iter().filter(|deny| deny.names(host)) {
             if let Err(fault) = path::readings(path) {
-                let detail = format!("some paths of {host} are denied, and this path {fault}; send a plain one");
+                let detail =
+                    format!("some paths of {host} are denied, and this path {fault}; send a plain one");
                 return Err(Refusal::new(Reason::PathNotAllowed, detail).by(&deny.citation));
             }
             if deny.paths.iter().any(|pattern| pattern.might_match(path)) {
@@ -99,7 +100,8 @@ impl Deny {
         let Citation { source, purpose, .. } = &*self.citation;
         let what = if self.paths.is_empty() { host.to_string() } else { format!("this path on {host}") };
         let category = self.category.as_ref().map(|name| format!(" as {name}")).unwrap_or_default();
-        let detail = format!("{what} is denied{category} by {source} ({purpose}), which outranks every allow");
+        let detail =
+            format!("{what} is denied{category} by {source} ({purpose}), which outranks every allow");
         Refusal { is_quiet: self.is_quiet, ..Refusal::new(Reason::HostDenied, detail).by(&self.citation) }
     }
 }

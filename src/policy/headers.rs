@@ -4,6 +4,9 @@ use http::{HeaderMap, HeaderName};
 
 use super::Terms;
 
+/// The headers in which the model APIs take a key.
+pub const KEY_HEADERS: [&str; 4] = ["authorization", "api-key", "x-api-key", "x-goog-api-key"];
+
 impl Terms {
     /// Removes what these terms do not forward, and returns the names of what it removed.
     pub fn strip(&self, headers: &mut HeaderMap) -> Vec<String> {

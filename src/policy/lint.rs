@@ -69,7 +69,10 @@ impl Profile {
             ))
         } else if let Some(deny) = self.unenforceable_deny(entry) {
             let source = &deny.citation.source;
-            Some(("mode", format!("it cannot see requests, so the `paths` of the deny at {source} do not hold")))
+            Some((
+                "mode",
+                format!("it cannot see requests, so the `paths` of the deny at {source} do not hold"),
+            ))
         } else if entry.host.is_open_to_anyone() {
             Some(("host", format!("anyone can get a name under {host}, and receive uploads there")))
         } else {

@@ -25,6 +25,10 @@ pub enum Preset {
     Anthropic,
     Gemini,
     Openai,
+    Chatgpt,
+    ClaudeCode,
+    Codex,
+    Aider,
     Github,
     Huggingface,
     Apt,
@@ -129,11 +133,12 @@ impl Preset {
             Self::Gemini => {
                 (&["GEMINI_API_KEY", "GOOGLE_API_KEY"], &[("generativelanguage.googleapis.com", InPlace)])
             }
-            Self::Openai => (&["OPENAI_API_KEY"], &[("api.openai.com", InPlace)]),
+            Self::Openai => (&["OPENAI_API_KEY", "CODEX_API_KEY"], &[("api.openai.com", InPlace)]),
             Self::Github => {
                 (&["GITHUB_TOKEN", "GH_TOKEN"], &[("github.com", GitLogin), ("api.github.com", Bearer)])
             }
             Self::Huggingface => (&["HF_TOKEN"], &[("huggingface.co", InPlace)]),
+            Self::Chatgpt | Self::ClaudeCode | Self::Codex | Self::Aider => (&[], &[]),
             Self::Apt | Self::Cargo | Self::Npm | Self::Pip => (&[], &[]),
         };
         let each = variables.iter().flat_map(|variable| places.iter().map(move |place| (variable, place)));
@@ -150,6 +155,10 @@ impl Preset {
             Self::Anthropic => Kind::File(include_str!("../../allowlists/anthropic.toml")),
             Self::Gemini => Kind::File(include_str!("../../allowlists/gemini.toml")),
             Self::Openai => Kind::File(include_str!("../../allowlists/openai.toml")),
+            Self::Chatgpt => Kind::File(include_str!("../../allowlists/chatgpt.toml")),
+            Self::ClaudeCode => Kind::File(include_str!("../../allowlists/claude-code.toml")),
+            Self::Codex => Kind::File(include_str!("../../allowlists/codex.toml")),
+            Self::Aider => Kind::File(include_str!("../../allowlists/aider.toml")),
             Self::Github => Kind::File(include_str!("../../allowlists/github.toml")),
             Self::Huggingface => Kind::File(include_str!("../../allowlists/huggingface.toml")),
             Self::Apt => Kind::Packages(&apt::APT),

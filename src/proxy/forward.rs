@@ -29,6 +29,7 @@ pub async fn forward(
     let is_websocket = permit.ask().request().is_some_and(|asked| asked.websocket);
     clean_request(permit, &mut head, size, is_websocket, brokerage.is_some());
     check_stand_ins(permit, brokerage.as_ref(), &head)?;
+    let passed_keys = upstream::take_agent_keys(permit, brokerage.as_ref(), &mut head)?;
     let filled =
         brokerage.as_ref().map(|brokerage| strip_logins(permit, brokerage, &mut head)).transpose()?;
     if brokerage.is_none() {
@@ -48,6 +49,7 @@ pub async fn forward(
         }
         None => None,
     };
+    passed_keys.restore(permit, &mut head)?;
 
     let response = connection.proxy.upstream.send(permit, Request::from_parts(head, body)).await?;
     if response.status() != StatusCode::SWITCHING_PROTOCOLS {

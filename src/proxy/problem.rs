@@ -151,6 +151,7 @@ fn classify(reason: Reason) -> (StatusCode, &'static str) {
         | Reason::AgentBlocked
         | Reason::BudgetSpent
         | Reason::SecretFound
+        | Reason::KeyNotAllowed
         | Reason::SensitiveRead
         | Reason::Unscannable
         | Reason::ReviewPending

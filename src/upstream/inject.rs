@@ -6,7 +6,7 @@ use http::header::{ACCEPT_ENCODING, AUTHORIZATION, HOST, SEC_WEBSOCKET_EXTENSION
 use http::request::Parts;
 use http::{HeaderMap, HeaderName, HeaderValue, Method};
 
-use super::{Masking, Metered, origin, query};
+use super::{Masking, Metered, origin, path, query};
 use crate::credential::{RunSecret, Supply, basic_login, stand_ins_in};
 use crate::gate::{Brokerage, Permit};
 use crate::policy::{self, Failure, Reason, Refusal, Scheme, Terms};
@@ -49,7 +49,7 @@ pub fn strip_logins<'a>(
 ) -> Result<Filled<'a>, Refusal> {
     let (of_run, supply) = carried(permit, brokerage);
     let filled = take_stand_ins(&mut request.headers, of_run, supply.is_some());
-    // A preset forwards the agent's key only for want of a secret.
+    // An entry forwards the agent's key only for want of a secret.
     let terms = if brokerage.of_run.is_empty() { &permit.entry().terms } else { &Terms::default() };
     permit.strip_by(terms, &mut request.headers);
     permit.record_stripped(strip_other_logins(&mut request.headers, brokerage));
@@ -67,7 +67,8 @@ pub async fn inject(
     let asked =
         permit.ask().request().ok_or_else(|| Refusal::bad_request("the permit is not for a request"))?;
     let (of_run, supply) = carried(permit, brokerage);
-    let mut used = query::fill(request, of_run)?.or(filled.first().map(|(_, _, secret)| *secret));
+    let in_path = path::fill(permit, request, of_run)?;
+    let mut used = query::fill(request, of_run)?.or(in_path).or(filled.first().map(|(_, _, secret)| *secret));
     request.headers.extend(filled.into_iter().map(|(name, value, _)| (name, value)));
     if let Some((secret, value)) = of_run.iter().find_map(|secret| Some((*secret, secret.authorization()?))) {
         request.headers.insert(AUTHORIZATION, value);

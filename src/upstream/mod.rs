@@ -1,5 +1,6 @@
 //! Everything that touches the outside: lookups, sockets and pooled connections. Each takes a `Permit`.
 
+mod agent_keys;
 mod body;
 mod decoded;
 mod dial;
@@ -8,6 +9,7 @@ mod masked;
 mod operator;
 mod origin;
 mod parent;
+mod path;
 mod patient;
 mod pool;
 mod query;
@@ -25,6 +27,7 @@ use hyper::body::{Body, Incoming};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 
+pub use agent_keys::take_agent_keys;
 pub use body::Metered;
 pub use decoded::{AnyBody, decoded};
 pub use inject::{check_stand_ins, inject, strip_logins};

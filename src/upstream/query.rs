@@ -57,22 +57,22 @@ fn secret_for<'a>(pair: &str, of_run: &[&'a RunSecret]) -> Option<&'a RunSecret>
     of_run.iter().copied().find(|secret| secret.stand_in == value && !name.contains(';') && is_key(pair))
 }
 
-fn pairs(request: &Parts) -> impl Iterator<Item = &str> {
+pub(super) fn pairs(request: &Parts) -> impl Iterator<Item = &str> {
     request.uri.query().into_iter().flat_map(|query| query.split('&'))
 }
 
-fn set_query(request: &mut Parts, query: String) -> Result<(), Refusal> {
+pub(super) fn set_query(request: &mut Parts, query: String) -> Result<(), Refusal> {
     let target = [request.uri.path(), if query.is_empty() { "" } else { "?" }, &query].concat();
     request.uri = target.parse().map_err(|_| Refusal::bad_request("with its key, the URL is too long"))?;
     Ok(())
 }
 
-fn name_in(pair: &str) -> &str {
+pub(super) fn name_in(pair: &str) -> &str {
     pair.split('=').next().unwrap_or_default()
 }
 
 /// A usual name tells by itself. Any other must end like a key's and have a value that is long enough to be one.
-fn is_key(pair: &str) -> bool {
+pub(super) fn is_key(pair: &str) -> bool {
     let name = percent_decode_str(name_in(pair)).filter(u8::is_ascii_alphanumeric);
     let name: String = name.map(|byte| char::from(byte.to_ascii_lowercase())).collect();
     let may_be_one = pair.len() - name_in(pair).len() > MIN_KEY

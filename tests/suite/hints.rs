@@ -15,7 +15,10 @@ fn a_refused_request_is_named_and_the_narrowest_entry_is_offered() {
     let rig = Rig::new(Runtime::Bwrap);
     rig.write("allow.toml", rig.allow("a.test", "paths = ['/open']"));
     let summary = rig.run("", "curl -s -d x 'https://a.test:PORT/v1/files?private'").ok().err;
-    assert_in_order(&summary, &["path_not_allowed", &rig.at("POST a.test:PORT/v1/files:"), "egressd learn --run"]);
+    assert_in_order(
+        &summary,
+        &["path_not_allowed", &rig.at("POST a.test:PORT/v1/files:"), "egressd learn --run"],
+    );
     assert!(!summary.contains("--allow") && !summary.contains("private"), "{summary}");
 
     let offered = summary.split('`').find(|words| words.starts_with("egressd learn")).unwrap();
@@ -27,7 +30,9 @@ fn a_refused_request_is_named_and_the_narrowest_entry_is_offered() {
 #[test]
 fn a_preset_is_offered_before_the_whole_host() {
     let rig = Rig::new(Runtime::Bwrap);
-    for (host, preset) in [("api.anthropic.com", "anthropic"), ("github.com", "github"), ("pypi.corp.test", "pip")] {
+    for (host, preset) in
+        [("api.anthropic.com", "anthropic"), ("github.com", "github"), ("pypi.corp.test", "pip")]
+    {
         let summary = rig.run("", &format!("curl -s https://{host}/ || true")).ok().err;
         assert_in_order(&summary, &[&format!("--preset {preset}"), &format!("--allow {host}")]);
     }

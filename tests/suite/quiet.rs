@@ -24,7 +24,8 @@ fn a_quietly_denied_request_gets_a_final_403_on_every_front_door() {
     gateway.curl("--proxytunnel http://a.test/events").refused("host_denied");
     gateway.curl("http://a.test/events").refused("host_denied");
 
-    let requests = lab.events(json!({"event": "request", "verdict": "deny", "quiet": true, "path": "/events"}));
+    let requests =
+        lab.events(json!({"event": "request", "verdict": "deny", "quiet": true, "path": "/events"}));
     assert_eq!(requests.len(), 5);
     assert_eq!(lab.events(json!({"verdict": "allow"})).len(), 0);
     assert_eq!(lab.names.asked(), Vec::<String>::new());
@@ -50,7 +51,8 @@ fn quiet_refusals_raise_no_alert_and_give_no_advice() {
 #[test]
 fn a_quiet_deny_with_paths_leaves_the_rest_of_an_allowed_host_alone() {
     let lab = Lab::new();
-    let gateway = lab.serve(&(lab.allow("a.test", "") + &quiet_deny("host = 'a.test'; paths = ['/events/**']")));
+    let gateway =
+        lab.serve(&(lab.allow("a.test", "") + &quiet_deny("host = 'a.test'; paths = ['/events/**']")));
     for path in ["/events/batch", "/EVENTS/batch", "//events/batch", "/%65vents/batch"] {
         gateway.curl(&format!("https://a.test:PORT{path}")).refused("host_denied");
     }

@@ -28,7 +28,7 @@ pub use unlisted::Unlisted;
 use super::{Gateway, Loaded, Parts};
 use crate::audit::Actor;
 use crate::config::UpstreamFlags;
-use crate::credential::Offer;
+use crate::credential::KeyOffers;
 use crate::os::{self, At, Channel, FileError};
 use crate::upstream;
 use run::Run;
@@ -80,12 +80,12 @@ fn listen_at(parts: &Arc<Parts>, socket: &Path) -> io::Result<()> {
 }
 
 /// Starts a gateway for one run, while the launcher makes the sandbox.
-pub fn embed(loaded: Loaded, actor: Actor, offers: &[Offer]) -> Result<(Channel, Place, Embedded), Failure> {
+pub fn embed(loaded: Loaded, actor: Actor, offers: KeyOffers) -> Result<(Channel, Place, Embedded), Failure> {
     let settings = &loaded.config.settings;
     let rules = loaded.config.policy.choose(&settings.profile)?;
     let profile = rules.name().clone();
     let place = Place::new(&profile, settings, loaded.sources());
-    let secrets = secrets::bind(offers, &place.setups, rules)?;
+    let secrets = secrets::bind(&offers.secrets, &place.setups, rules)?;
     // It can only be hidden if it is there.
     os::create_private_dir(&place.state_dir)?;
     let (ours, launcher) = Channel::pair()?;
@@ -98,7 +98,7 @@ pub fn embed(loaded: Loaded, actor: Actor, offers: &[Offer]) -> Result<(Channel,
             }
         };
         let parts = &gateway.parts;
-        tell_of_failure(&launcher, Run::new(parts, &actor).host(profile, secrets, &launcher));
+        tell_of_failure(&launcher, Run::new(parts, &actor).host(profile, secrets, offers, &launcher));
         gateway.stop()
     })?;
     Ok((ours, place, thread))
@@ -135,10 +135,10 @@ fn welcome(parts: &Arc<Parts>, launcher: &Channel) -> Result<(), Failure> {
         place
     };
     let profile = run.footing.gate.policy().choose(&place.profile)?.clone();
-    let secrets = secrets::bind(&offers, &place.setups, &profile)?;
+    let secrets = secrets::bind(&offers.secrets, &place.setups, &profile)?;
     // A long run must not keep a policy in memory that a reload has replaced.
     let name = profile.name().clone();
     drop(profile);
     launcher.send(&Reply::Welcome(place))?;
-    run.host(name, secrets, launcher)
+    run.host(name, secrets, offers, launcher)
 }

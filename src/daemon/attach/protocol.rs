@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::Tally;
 use crate::audit::{Actor, RunEnd};
 use crate::config::{Flags, Settings};
-use crate::credential::Offer;
+use crate::credential::KeyOffers;
 use crate::daemon::Sources;
 use crate::os;
 use crate::preset::Setup;
@@ -17,7 +17,7 @@ use crate::sandbox::Network;
 use crate::sink::Target;
 
 /// Raised when the messages change, so that an old `serve` refuses a new `run` in plain words.
-pub const VERSION: u32 = 4;
+pub const VERSION: u32 = 5;
 
 /// The first message, after the version.
 #[derive(Serialize, Deserialize)]
@@ -25,7 +25,7 @@ pub struct Join {
     pub actor: Actor,
     /// With absolute paths.
     pub flags: Flags,
-    pub offers: Vec<Offer>,
+    pub offers: KeyOffers,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -13,11 +13,12 @@ use super::tools::{self, Servers};
 use super::{Failure, FileChange, Footing, Place, Reply, Request};
 use crate::audit::{Actor, Event, Id, Kind, Log, RunEnd, Subject};
 use crate::config::Flags;
-use crate::credential::RunSecret;
+use crate::credential::{KeyOffers, RunKeys, RunSecret};
 use crate::daemon::{Loaded, Parts};
 use crate::gate::{Identity, Reads};
 use crate::mcp::{Hub, ServerPipes};
 use crate::os::{self, Channel, FileError};
+use crate::service;
 use crate::tls::{self, Trust};
 use crate::upstream::{self, Upstream};
 
@@ -94,7 +95,8 @@ impl<'a> Run<'a> {
     pub fn host(
         self,
         profile: Arc<str>,
-        secrets: Arc<[RunSecret]>,
+        secrets: Vec<RunSecret>,
+        offers: KeyOffers,
         launcher: &Channel,
     ) -> Result<(), Failure> {
         let Self { parts, actor, footing, upkeep: _kept, mut handover } = self;
@@ -105,7 +107,9 @@ impl<'a> Run<'a> {
         let journal = Journal { log, actor, profile: &profile };
         parts.runtime.block_on(log.commit(&journal.event(Kind::RunStart)))?;
         parts.tallies.begin(id);
-        let identity = || Identity::of_sandbox(actor.clone(), profile.clone(), secrets.clone());
+        let outside: service::Settings = upstream.clone();
+        let keys = Arc::new(RunKeys::new(secrets, offers, &outside));
+        let identity = || Identity::of_sandbox(actor.clone(), profile.clone(), keys.clone());
         let hub = Hub::new(Servers { parts: Arc::downgrade(parts), footing: footing.clone() });
         // A tool server that could start others could start itself without end.
         handover.iter().for_each(|_| hub.close());

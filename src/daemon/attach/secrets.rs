@@ -8,9 +8,9 @@ use crate::policy::{Mode, Profile};
 use crate::preset::Setup;
 use crate::scan::Needles;
 
-pub fn bind(offers: &[Offer], setups: &[Setup], profile: &Profile) -> Result<Arc<[RunSecret]>, String> {
+pub fn bind(offers: &[Offer], setups: &[Setup], profile: &Profile) -> Result<Vec<RunSecret>, String> {
     let mut secrets = Vec::new();
-    for offer @ Offer { variable, host, value } in offers {
+    for offer @ Offer { variable, host, path_prefix, value } in offers {
         let known =
             setups.iter().flat_map(|setup| &setup.secrets).filter(|known| known.variable == *variable);
         let places: Vec<_> = match host {
@@ -37,11 +37,12 @@ pub fn bind(offers: &[Offer], setups: &[Setup], profile: &Profile) -> Result<Arc
                 stand_in: offer.stand_in(),
                 host: typed.pattern,
                 port: typed.port,
+                path_prefix: path_prefix.clone(),
                 placement,
                 secret: secret.clone(),
                 needles: needles.clone(),
             });
         }
     }
-    Ok(secrets.into())
+    Ok(secrets)
 }

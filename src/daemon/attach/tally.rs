@@ -5,9 +5,9 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use serde::{Deserialize, Serialize};
 
 use super::Unlisted;
-use crate::audit::{Event, Id, Kind, Verdict};
+use crate::audit::{Event, Id, Kind, Unfilled, Verdict};
 use crate::os::Sharded;
-use crate::policy::Reason;
+use crate::policy::{Host, Reason};
 use crate::record::Denial;
 
 const MAX_HOSTS: usize = 1000;
@@ -77,8 +77,13 @@ impl Tally {
         {
             self.remark(format!("redacted a request to {host}: {finding}"), 1);
         }
+        if let Some((unfilled, host)) = event.outcome.and_then(|outcome| outcome.unfilled.as_ref()).zip(host)
+        {
+            self.remark(explain_unfilled(unfilled, host), 1);
+        }
+        // A site that got the gateway's credential does not miss a cookie that it set itself.
         if let (Some(outcome), Some(host)) = (event.outcome, host)
-            && !outcome.stripped.is_empty()
+            && outcome.stripped.iter().any(|name| name != "cookie" || outcome.credential.is_none())
         {
             let names = outcome.stripped.join(", ");
             let fix = match outcome.credential {
@@ -121,6 +126,17 @@ impl Tally {
             self.other_remarks += count;
         }
     }
+}
+
+fn explain_unfilled(Unfilled { variable, path_prefix }: &Unfilled, host: &Host) -> String {
+    // The agent chose the path, and the user may paste the flag into a shell.
+    let is_plain = path_prefix.len() <= 64
+        && path_prefix.chars().all(|c| c.is_ascii_alphanumeric() || "/-_.".contains(c));
+    let path = if is_plain { path_prefix } else { "/PATH" };
+    format!(
+        "the stand-in for {variable} was not filled in a path on {host}, since a server may store or show a path; \
+         if the key belongs there, pass --secret '{variable}@{host}{path}{{}}'"
+    )
 }
 
 #[cfg(test)]

@@ -31,7 +31,9 @@ impl Unlisted {
     /// Returns None for an event that a new entry would not have changed.
     pub fn of(event: &Event) -> Option<Self> {
         use Reason::{HostNotAllowed, MethodNotAllowed, PathNotAllowed};
-        let reason = event.reason.filter(|reason| [HostNotAllowed, MethodNotAllowed, PathNotAllowed].contains(reason))?;
+        let reason = event
+            .reason
+            .filter(|reason| [HostNotAllowed, MethodNotAllowed, PathNotAllowed].contains(reason))?;
         if event.verdict != Some(Verdict::Deny) || event.outcome.is_some() {
             return None;
         }
@@ -49,7 +51,10 @@ impl Unlisted {
     }
 
     pub fn is_like(&self, other: &Self) -> bool {
-        self.code == other.code && self.host == other.host && self.port == other.port && self.method == other.method
+        self.code == other.code
+            && self.host == other.host
+            && self.port == other.port
+            && self.method == other.method
     }
 
     pub fn absorb(&mut self, other: Self) {

@@ -1,8 +1,10 @@
 //! The gateway adds a credential, and the agent never sees it.
 
+mod agent_keys;
 mod git;
 mod masking;
 mod runs;
+mod stand_ins;
 
 use serde_json::json;
 

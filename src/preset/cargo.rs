@@ -77,7 +77,7 @@ fn configured(asker: &Asker) -> Result<Registries, String> {
     Ok(found)
 }
 
-fn download(asker: &Asker) -> Result<Vec<Url>, String> {
+fn download(asker: &Asker, _: Option<&Url>) -> Result<Vec<Url>, String> {
     let config = Config::read(asker)?;
     let mut urls = Vec::new();
     for registry in [None].into_iter().chain(config.registries.keys().map(Some)) {

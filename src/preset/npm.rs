@@ -36,7 +36,7 @@ fn npm(asker: &Asker) -> Result<std::process::Command, String> {
     Ok(command)
 }
 
-fn download(asker: &Asker) -> Result<Vec<Url>, String> {
+fn download(asker: &Asker, _: Option<&Url>) -> Result<Vec<Url>, String> {
     let mut command = npm(asker)?;
     command.args(["pack", PACKAGE, "--dry-run", "--ignore-scripts", "--loglevel=http", "--no-color"]);
     command.args(["--fetch-retries=0", "--fetch-timeout=5000"]);

@@ -21,12 +21,21 @@ pub struct Registries {
     folders: Vec<Url>,
     /// Those of the folders that are git repositories.
     repositories: Vec<Url>,
-    /// For when no trial shows where downloads come from.
-    pub fallbacks: Vec<Url>,
+    /// Each has a trial of its own. If there is none, the package manager's default has one.
+    pub indexes: Vec<Index>,
     /// From a cache that a run may have written, so only for the commands that enforce nothing.
     pub likely_downloads: Vec<Url>,
     pub setup: Setup,
     pub warnings: Vec<String>,
+}
+
+/// An index of packages, whose files may be on another host.
+#[derive(Clone, Default)]
+pub struct Index {
+    /// None for the package manager's default. It may have a login.
+    pub url: Option<Url>,
+    /// The folder to allow if no trial shows where downloads come from.
+    pub fallback: Option<Url>,
 }
 
 impl Manager {
@@ -37,10 +46,18 @@ impl Manager {
             return Err("it uses no http or https registry".into());
         }
         if let Some(trial) = &self.trial {
-            let key = os::sha256(found.entries(name).as_bytes());
-            let memory = situation.state_dir.join("presets").join(format!("{name}-{key:.16}"));
-            let tried = trial.recall_or_download(&asker, &memory, situation.network);
-            found.add_downloads(name, trial, tried, situation.network);
+            let configured = found.entries(name);
+            if found.indexes.is_empty() {
+                found.indexes.push(Index::default());
+            }
+            for index in found.indexes.clone() {
+                let url = index.url.as_ref().and_then(bare).map(String::from).unwrap_or_default();
+                let key = os::sha256(format!("{configured}{url}").as_bytes());
+                let memory = situation.state_dir.join("presets").join(format!("{name}-{key:.16}"));
+                let tried = trial.recall_or_download(&asker, index.url.as_ref(), &memory, situation.network);
+                found.add_downloads(name, trial, index, tried, situation.network);
+            }
+            found.warnings.dedup();
         }
         found.setup.hosts = found.folders.iter().filter_map(Url::host_str).map(String::from).collect();
         Ok(Expansion { allowlist: found.entries(name), setup: found.setup, warnings: found.warnings })
@@ -69,6 +86,7 @@ impl Registries {
         &mut self,
         name: &str,
         trial: &Trial,
+        index: Index,
         tried: Option<(Vec<Url>, bool)>,
         network: Network,
     ) {
@@ -86,10 +104,11 @@ impl Registries {
             Default::default()
         });
         if !urls.iter().any(|url| trial.is_download(url)) {
-            self.folders.append(&mut self.fallbacks);
+            self.folders.extend(index.fallback);
             let lack = format!(
-                "{name}'s registry has no {}, so where downloads come from is unknown",
-                trial.package
+                "{name}'s registry has no {}, so where downloads{} come from is unknown",
+                trial.package,
+                index.url.as_ref().and_then(bare).map(|url| format!(" of {url}")).unwrap_or_default()
             );
             self.warnings.extend(is_new.then(|| format!("{lack}; {by_hand}")));
         }

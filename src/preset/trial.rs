@@ -15,8 +15,8 @@ const HOLDS_FOR: Duration = Duration::from_hours(24);
 
 pub struct Trial {
     pub package: &'static str,
-    /// Returns the URLs that answered.
-    pub download: fn(&Asker) -> Result<Vec<Url>, String>,
+    /// Returns the URLs that answered. It is given the index to ask, unless that is the package manager's default.
+    pub download: fn(&Asker, Option<&Url>) -> Result<Vec<Url>, String>,
 }
 
 impl Trial {
@@ -24,6 +24,7 @@ impl Trial {
     pub fn recall_or_download(
         &self,
         asker: &Asker,
+        index: Option<&Url>,
         memory: &Path,
         network: Network,
     ) -> Option<(Vec<Url>, bool)> {
@@ -34,7 +35,7 @@ impl Trial {
             Network::OnceADay => age.is_none_or(|age| age > HOLDS_FOR),
             Network::Now => true,
         };
-        let urls = if is_due { (self.download)(asker).unwrap_or_default() } else { Vec::new() };
+        let urls = if is_due { (self.download)(asker, index).unwrap_or_default() } else { Vec::new() };
         if urls.is_empty() {
             return Some((fs::read_to_string(memory).ok()?.lines().flat_map(Url::parse).collect(), false));
         }
@@ -52,27 +53,29 @@ impl Trial {
 
     /// As much of the URL as would be the same for any package.
     pub fn folder_of(&self, url: &Url) -> Option<Url> {
-        let mut url = bare(url)?;
+        let url = bare(url)?;
         if url.path().ends_with('/') && self.is_download(&url) {
             return Some(url);
         }
-        let is_constant = |(place, segment): &(usize, &str)| {
-            let is_hash = segment.bytes().all(|byte| byte.is_ascii_hexdigit());
-            let varies = segment.len() <= 2 || segment.starts_with(self.package);
-            // The first is often a bucket, which may be called anything.
-            !varies
-                && if *place == 0 {
-                    !is_hash || segment.len() < 16
-                } else {
-                    !is_hash && !segment.contains('.')
-                }
-        };
-        let folders = url.path()[1..].rsplit_once('/').map_or("", |(folders, _)| folders).split('/');
-        let path: String =
-            folders.enumerate().take_while(is_constant).map(|(_, name)| format!("/{name}")).collect();
-        url.set_path(&format!("{path}/"));
-        Some(url)
+        folder_of(&url, self.package)
     }
+}
+
+/// Returns the part of the URL of one of this package's files that the files of other packages share.
+pub fn folder_of(file: &Url, package: &str) -> Option<Url> {
+    let mut url = bare(file)?;
+    let is_constant = |(place, segment): &(usize, &str)| {
+        let is_hash = segment.bytes().all(|byte| byte.is_ascii_hexdigit());
+        let varies = segment.len() <= 2 || segment.starts_with(package);
+        // The first is often a bucket, which may be called anything.
+        !varies
+            && if *place == 0 { !is_hash || segment.len() < 16 } else { !is_hash && !segment.contains('.') }
+    };
+    let folders = url.path()[1..].rsplit_once('/').map_or("", |(folders, _)| folders).split('/');
+    let path: String =
+        folders.enumerate().take_while(is_constant).map(|(_, name)| format!("/{name}")).collect();
+    url.set_path(&format!("{path}/"));
+    Some(url)
 }
 
 /// An error that may pass says nothing of where files are.
@@ -86,7 +89,7 @@ mod tests {
 
     #[test]
     fn a_download_opens_only_what_any_package_would_share() {
-        let trial = Trial { package: "six", download: |_| Ok(Vec::new()) };
+        let trial = Trial { package: "six", download: |_, _| Ok(Vec::new()) };
         for (path, folder) in [
             ("/packages/b7/ce/149a00/six-1.0.whl", "/packages/"),
             ("/packages/py2.py3/s/six/six-1.0.whl", "/packages/"),

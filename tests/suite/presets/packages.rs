@@ -36,6 +36,25 @@ fn pip_installs_from_the_users_mirror_with_the_flag_that_the_refusal_suggests() 
 }
 
 #[test]
+fn pip_finds_the_file_host_of_each_index() {
+    let labs = [Lab::new(), Lab::new(), Lab::new()];
+    let [main, extra, private] = labs.each_ref().map(|lab| lab.registry(INDEX, DOWNLOADS));
+    let index = main.publish_wheel("six", "2.0");
+    extra.publish_wheel("six", "1.0");
+    // The private index has no `six`, and lists what it has.
+    let extras = [extra.publish_wheel("tool", "1.0"), private.publish_wheel("corp", "1.0")].join(" ");
+    labs[2].write("site/simple/index.html", "<a href='corp/'>corp</a>");
+    let config = format!("[global]\nindex-url = {index}\nextra-index-url = {extras}\n");
+    labs[0].write("home/.config/pip/pip.conf", config);
+
+    let flags = format!("--preset pip {LOOPBACK}");
+    let ran = run(&labs[0], &flags, "pip install --retries 0 tool corp; python3 -c 'import tool, corp'").ok();
+    assert!(ran.out.contains("hello from tool\nhello from corp") && !ran.err.contains("egressd"), "{ran:#?}");
+    let outside = labs[2].at(&format!("GET {DOWNLOADS}/admin"));
+    assert_eq!(verdict(&labs[0], &flags, &outside), "path_not_allowed");
+}
+
+#[test]
 fn npm_installs_from_the_users_registry_and_a_scopes() {
     let lab = Lab::new();
     let registry = lab.registry(INDEX, DOWNLOADS);

@@ -1,5 +1,8 @@
 //! Reads a ClientHello, however it is split, and keeps a copy for a tunnel to pass on.
 
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use rustls::CipherSuite;
 use rustls::server::{Accepted, Acceptor};
 use tokio::io::{AsyncRead, AsyncReadExt};
 
@@ -12,6 +15,12 @@ pub const HANDSHAKE_RECORD: u8 = 0x16;
 pub const ACCESS_DENIED: [u8; 7] = [0x15, 3, 3, 0, 2, 2, 49];
 
 const MAX_SIZE: usize = 64 << 10;
+/// These two libraries begin their offer in this order. OpenSSL, BoringSSL and GnuTLS have other orders.
+const SUITES_OF_RUSTLS_AND_JAVA: [CipherSuite; 3] = [
+    CipherSuite::TLS13_AES_256_GCM_SHA384,
+    CipherSuite::TLS13_AES_128_GCM_SHA256,
+    CipherSuite::TLS13_CHACHA20_POLY1305_SHA256,
+];
 
 pub struct Hello {
     pub parsed: Accepted,
@@ -19,9 +28,22 @@ pub struct Hello {
 }
 
 impl Hello {
-    /// Chromium and Safari offer a cipher that does not exist (RFC 8701).
-    pub fn is_a_browsers(&self) -> bool {
-        self.parsed.client_hello().cipher_suites().iter().any(|suite| u16::from(*suite) & 0x0f0f == 0x0a0a)
+    /// Whether this client sends a TLS alert when it rejects a certificate, so that a silent hang-up is no rejection.
+    pub fn announces_rejection(&self) -> bool {
+        let hello = self.parsed.client_hello();
+        // Chromium and Safari offer a cipher that does not exist (RFC 8701).
+        let is_browser = hello.cipher_suites().iter().any(|suite| u16::from(*suite) & 0x0f0f == 0x0a0a);
+        is_browser || hello.cipher_suites().starts_with(&SUITES_OF_RUSTLS_AND_JAVA)
+    }
+
+    /// Returns a hash that is the same for each connection of one client, and differs between TLS libraries.
+    pub fn library(&self) -> u64 {
+        let hello = self.parsed.client_hello();
+        let suites = hello.cipher_suites().iter().map(|suite| u16::from(*suite));
+        let schemes = hello.signature_schemes().iter().map(|scheme| u16::from(*scheme));
+        let mut hasher = DefaultHasher::new();
+        suites.chain(schemes).collect::<Vec<_>>().hash(&mut hasher);
+        hasher.finish()
     }
 }
 

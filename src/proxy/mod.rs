@@ -19,6 +19,7 @@ mod quiet;
 mod relay;
 mod socket;
 mod socks;
+mod spares;
 #[cfg(target_os = "linux")]
 mod splice;
 mod tunnel;
@@ -66,6 +67,7 @@ pub struct Proxy {
     /// Ends every connection at once. Without it, that takes the end of the runtime.
     cut: Option<CancellationToken>,
     connections: TaskTracker,
+    connection_groups: spares::ConnectionGroups,
 }
 
 /// How a connection came in.
@@ -82,7 +84,15 @@ pub enum Door {
 impl Proxy {
     /// Once `draining` is cancelled, open exchanges finish and no new ones begin.
     pub fn new(upstream: Arc<Upstream>, leaves: Leaves, tools: Hub, draining: CancellationToken) -> Self {
-        Self { upstream, leaves: leaves.into(), tools, draining, cut: None, connections: TaskTracker::new() }
+        Self {
+            upstream,
+            leaves: leaves.into(),
+            tools,
+            draining,
+            cut: None,
+            connections: TaskTracker::new(),
+            connection_groups: Default::default(),
+        }
     }
 
     /// One that can be drained, and cut, by itself. Draining this one waits for it too.
@@ -100,6 +110,7 @@ impl Proxy {
             draining,
             cut: Some(cut),
             connections: self.connections.clone(),
+            connection_groups: Default::default(),
         }
     }
 

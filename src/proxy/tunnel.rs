@@ -3,6 +3,8 @@
 use std::sync::{Arc, Once};
 use std::time::{Duration, Instant};
 
+use rustls::AlertDescription::{CloseNotify, UserCanceled};
+use rustls::Error::{AlertReceived, NoApplicationProtocol, PeerIncompatible};
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 use tokio::time::timeout;
@@ -12,6 +14,7 @@ use super::handler::Handler;
 use super::hello::{self, Hello};
 use super::relay::Ends;
 use super::socket::Socket;
+use super::spares::GroupKey;
 use super::{Broken, Connection, HEAD_TIMEOUT, http1, http2, relay};
 use crate::gate::Permit;
 use crate::os::{self, Share};
@@ -116,17 +119,33 @@ impl Tunnel {
             tracing::error!("cannot make a certificate for {}: {error}", self.destination.host);
             Broken
         })?;
-        let is_browser = hello.is_a_browsers();
+        let announces_rejection = hello.announces_rejection();
+        let member = connection.proxy.connection_groups.join(GroupKey {
+            agent: self.permit.actor().agent.to_string(),
+            destination: self.destination.to_string(),
+            tls_library: hello.library(),
+        });
+        // GnuTLS and Node look at the certificate only once the handshake is over, and hang up without a word.
+        let hung_up = |when: &str| {
+            if member.hang_up_unused() && !announces_rejection && !connection.draining.is_cancelled() {
+                self.permit.refuse(rejection(&self.destination, format_args!("it hung up {when}")));
+            }
+        };
         let handshake =
             StartHandshake::from_parts(hello.parsed, connection.socket.clone()).into_stream(config);
-        let stream =
-            match timeout(HEAD_TIMEOUT, handshake).await.unwrap_or_else(|elapsed| Err(elapsed.into())) {
-                Ok(stream) => stream,
-                Err(error) => {
-                    self.permit.refuse(handshake_failure(&self.destination, &error));
-                    return Ok(());
+        let stream = match timeout(HEAD_TIMEOUT, handshake)
+            .await
+            .unwrap_or_else(|elapsed| Err(elapsed.into()))
+        {
+            Ok(stream) => stream,
+            Err(error) => {
+                match error.get_ref().and_then(|cause| cause.downcast_ref()) {
+                    None | Some(AlertReceived(CloseNotify | UserCanceled)) => hung_up("during the handshake"),
+                    Some(error) => drop(self.permit.refuse(handshake_failure(&self.destination, error))),
                 }
-            };
+                return Ok(());
+            }
+        };
         let (handler, began) =
             (Handler::new(connection, Some((Scheme::Https, self.destination.clone()))), Instant::now());
         let ending = if stream.get_ref().1.alpn_protocol() == Some(ALPN_HTTP2) {
@@ -134,11 +153,8 @@ impl Tunnel {
         } else {
             Box::pin(http1::serve(handler.clone(), stream)).await.map(drop)
         };
-        // GnuTLS and Node look at the certificate only once the handshake is over. A browser has by then, and
-        // drops the spare connections that it opens.
-        let has_hung_up = !handler.was_asked() && began.elapsed() < PROMPT_HANG_UP;
-        if has_hung_up && !is_browser && !connection.draining.is_cancelled() {
-            self.permit.refuse(rejection(&self.destination, "it hung up without a request"));
+        if !handler.was_asked() && began.elapsed() < PROMPT_HANG_UP {
+            hung_up("without a request");
         }
         ending
     }
@@ -176,11 +192,9 @@ fn is_http1(first: &[u8]) -> bool {
     line.ends_with(b" HTTP/1.1") || line.ends_with(b" HTTP/1.0")
 }
 
-fn handshake_failure(destination: &Destination, error: &std::io::Error) -> Refusal {
-    use rustls::Error::{NoApplicationProtocol, PeerIncompatible};
+fn handshake_failure(destination: &Destination, error: &rustls::Error) -> Refusal {
     let host = &destination.host;
-    if let Some(NoApplicationProtocol | PeerIncompatible(_)) = error.get_ref().and_then(|e| e.downcast_ref())
-    {
+    if let NoApplicationProtocol | PeerIncompatible(_) = error {
         return Refusal::bad_request(format!(
             "this client's TLS cannot be inspected ({error}); give the entry for {host} mode = \"tunnel\""
         ));

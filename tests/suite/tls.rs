@@ -102,8 +102,7 @@ fn an_origin_is_always_verified() {
 #[test]
 fn a_client_that_rejects_our_certificate_is_logged_with_the_fix() {
     let lab = Lab::new();
-    let gateway =
-        lab.serve(&["a.test", "b.test", "c.test", "h1.test"].map(|host| lab.allow(host, "")).concat());
+    let gateway = lab.serve(&["a.test", "b.test", "c.test"].map(|host| lab.allow(host, "")).concat());
     for (host, version) in [("a.test", "1.2"), ("b.test", "1.3")] {
         assert!(
             !gateway
@@ -117,10 +116,43 @@ fn a_client_that_rejects_our_certificate_is_logged_with_the_fix() {
     let git = format!("git -c http.proxy={} ls-remote https://c.test:PORT/", gateway.proxy);
     assert_ne!(shell(&lab, &lab.at(&git)).code, 0);
     lab.event(json!({"host": "c.test", "reason": "certificate_rejected"}));
-    let mut late = gateway.tls("h1.test");
-    late.conn.complete_io(&mut late.sock).unwrap();
-    drop(late);
-    lab.event(json!({"host": "h1.test", "reason": "certificate_rejected"}));
     assert!(lab.read("serve.err").contains("egressd env"));
     lab.assert_nothing_left();
+}
+
+#[test]
+fn a_rustls_client_is_logged_when_it_rejects_our_certificate_and_not_when_it_drops_a_connection() {
+    let lab = Lab::new();
+    let gateway = lab.serve(&["a.test", "b.test"].map(|host| lab.allow(host, "")).concat());
+    let mut unused = gateway.tls("a.test");
+    unused.conn.complete_io(&mut unused.sock).unwrap();
+    drop(unused);
+    let mut abandoned = gateway.tls("a.test");
+    abandoned.conn.write_tls(&mut abandoned.sock).unwrap();
+    drop(abandoned);
+
+    lab.write("state/bundle.pem", lab.read("origin-ca.pem"));
+    let mut distrustful = gateway.tls("b.test");
+    distrustful.conn.complete_io(&mut distrustful.sock).unwrap_err();
+    lab.event(json!({"host": "b.test", "reason": "certificate_rejected"}));
+    crate::lab::eventually(|| lab.events(json!({"event": "done", "host": "a.test"})).len() == 2);
+    assert_eq!(lab.events(json!({"reason": "certificate_rejected"})).len(), 1);
+}
+
+#[test]
+fn node_is_logged_when_it_rejects_our_certificate_and_not_when_it_drops_a_spare_connection() {
+    let rig = crate::lab::Rig::new(crate::lab::Runtime::Bwrap);
+    rig.write("allow.toml", rig.allow("a.test", ""));
+    let script = r#"node -e '
+        const open = () => new Promise(done => {
+            const socket = require("tls").connect(PORT, "a.test", {servername: "a.test"}, () => done(socket));
+        });
+        Promise.all([open(), open()]).then(([spare, used]) => {
+            spare.destroy();
+            used.resume().write("GET / HTTP/1.1\r\nHost: a.test:PORT\r\nConnection: close\r\n\r\n");
+        })'"#;
+    assert_eq!(rig.run("", script).ok().err, "");
+    assert_eq!(rig.origin.seen().len(), 1);
+    let distrustful = format!("env -i PATH=$PATH {script} 2>/dev/null || sleep 0.3");
+    assert!(rig.run("", &format!("{script}; {distrustful}")).err.contains("certificate_rejected"));
 }

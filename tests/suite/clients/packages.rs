@@ -27,6 +27,17 @@ fn uv_installs() {
 }
 
 #[test]
+fn uv_drops_spare_connections_and_is_not_said_to_reject_the_certificate() {
+    let rig = rig();
+    let registry = rig.registry(INDEX, DOWNLOADS);
+    let names = ["one", "two", "three", "four", "five", "six"];
+    let [index, ..] = names.map(|name| registry.publish_wheel(name, "1.0"));
+    let script =
+        format!("uv --no-config pip install -q --target lib --index-url {index} {}", names.join(" "));
+    assert_eq!(rig.run(&Tools::python().flags(), &script).ok().err, "");
+}
+
+#[test]
 fn npm_installs() {
     let rig = rig();
     let registry = rig.registry(INDEX, DOWNLOADS);

@@ -171,6 +171,24 @@ impl<'a> Act<'a> {
     }
 }
 
+/// How many hex digits a finding's fingerprint has.
+pub const FINGERPRINT_DIGITS: usize = 16;
+
+/// Whether a finding of this kind can be let pass by its fingerprint. The gateway's own credentials never can.
+pub fn can_be_allowed(kind: &str) -> bool {
+    kind != "credential"
+}
+
+impl Finding {
+    /// Says how to let this finding pass, if it can be.
+    pub fn how_to_allow(&self) -> Option<String> {
+        let fingerprint = self.fingerprint.as_ref().filter(|_| can_be_allowed(&self.kind))?;
+        Some(format!(
+            "if it is no secret, --allow-finding {fingerprint} or the config's `allow_findings` lets it pass"
+        ))
+    }
+}
+
 impl std::fmt::Display for Finding {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
         let words = [Some(&*self.kind), self.name.as_deref(), self.fingerprint.as_deref()];

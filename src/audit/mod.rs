@@ -29,7 +29,9 @@ use serde::{Deserialize, Serialize};
 
 pub use chain::{Chain, Link};
 pub use copy::read_copy;
-pub use details::{Act, Alarm, Clue, Finding, Hearing, Outcome, RunEnd, Unfilled};
+pub use details::{
+    Act, Alarm, Clue, FINGERPRINT_DIGITS, Finding, Hearing, Outcome, RunEnd, Unfilled, can_be_allowed,
+};
 pub use event::{Actor, Event, Kind, Subject, Verdict};
 pub use follower::Follower;
 pub use id::Id;

@@ -9,7 +9,9 @@ use std::time::Duration;
 use super::output::say;
 use super::{Outcome, SharedFlags, summary};
 use crate::audit::{Actor, Id};
-use crate::config::{Flags, GitPush, parse_duration, parse_git_push, parse_host, parse_size};
+use crate::config::{
+    Flags, GitPush, parse_duration, parse_fingerprint, parse_git_push, parse_host, parse_size,
+};
 use crate::credential::{Offer, Subscription};
 use crate::launcher::{self, COULD_NOT_START, Request, Tools};
 use crate::os;
@@ -41,6 +43,9 @@ pub struct Args {
     /// Let the command push these branches of this GitHub repository, and no others; commas part them (repeats)
     #[arg(long, value_name = "OWNER/REPO:REFS", value_parser = parse_git_push)]
     git_push: Vec<GitPush>,
+    /// Let the finding with this fingerprint pass, because it is no secret; a run's summary shows fingerprints (repeats)
+    #[arg(long, value_name = "FINGERPRINT", value_parser = parse_fingerprint)]
+    allow_finding: Vec<String>,
     /// The agent's name in the log [default: run-ID]
     #[arg(long, value_name = "NAME")]
     agent: Option<String>,
@@ -76,7 +81,7 @@ struct RuntimeFlags {
     #[arg(long, value_name = "NAME")]
     runtime: Option<Runtime>,
     /// Put the container on this closed network, where a gateway of the engine's own judges it
-    #[arg(long, value_name = "NAME", requires = "image", conflicts_with_all = ["allow", "allowlist", "preset", "secret", "login", "git_push", "profile", "resolver", "upstream_ca"])]
+    #[arg(long, value_name = "NAME", requires = "image", conflicts_with_all = ["allow", "allowlist", "preset", "secret", "login", "git_push", "allow_finding", "profile", "resolver", "upstream_ca"])]
     network: Option<String>,
 }
 
@@ -154,7 +159,12 @@ pub fn launch(mut args: Args, tools: Option<Tools>) -> Outcome {
     let untrusted = files.workspace.iter().chain(writable).cloned().collect();
     let finished = launcher::run(&Request {
         actor: Actor { agent, run: Some(run), session: args.session.map(Arc::from), client: None },
-        flags: Flags { untrusted, git_push: args.git_push, ..args.shared.into() },
+        flags: Flags {
+            untrusted,
+            git_push: args.git_push,
+            allowed_findings: args.allow_finding,
+            ..args.shared.into()
+        },
         gateway: args.gateway,
         command: args.command,
         secrets: args.secret.iter().map(|text| read_secret(text)).collect::<Result<_, _>>()?,

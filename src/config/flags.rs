@@ -25,6 +25,8 @@ pub struct Flags {
     /// For allowlists that are read without their config, and so without its credentials.
     pub is_excerpt: bool,
     pub git_push: Vec<GitPush>,
+    /// The fingerprints of findings that pass in this run. They add to any policy, and are no rules of the run's own.
+    pub allowed_findings: Vec<String>,
     /// A run's workspace and writable mounts, from which no package manager may be started or configured.
     pub untrusted: Vec<PathBuf>,
     /// A package manager is asked once, by the process that the user started, and not on every reload.

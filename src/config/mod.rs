@@ -33,6 +33,7 @@ use aws_lc_rs::digest::{Context, SHA256};
 
 pub use flags::{Flags, ListenFlags, PlaceFlags, PolicyFlags, UpstreamFlags};
 pub use git_push::{GitPush, parse_git_push};
+pub use payloads::parse_fingerprint;
 pub use preset_index::PresetIndex;
 pub use presets::Presets;
 pub use problem::{Place, Problem, Problems};

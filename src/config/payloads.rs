@@ -1,8 +1,9 @@
-//! `[secrets.NAME]`, and a profile's keys for reviews and capture.
+//! `[secrets.NAME]`, `allow_findings`, and a profile's keys for reviews and capture.
 
 use super::credentials::Credentials;
 use super::table::Table;
 use super::values;
+use crate::audit::FINGERPRINT_DIGITS;
 use crate::policy::Oversight;
 use crate::scan::{Catalog, Label, MIN_VALUE};
 use crate::service::Endpoint;
@@ -22,7 +23,20 @@ pub fn read_catalog(file: &Table) -> Catalog {
         canaries
             .extend(table.list("canary", parse_canary).into_iter().flatten().map(|it| (label("canary"), it)));
     }
-    Catalog::new(canaries.iter().map(|(label, value)| (label.clone(), value.as_str())), patterns)
+    let mut catalog =
+        Catalog::new(canaries.iter().map(|(label, value)| (label.clone(), value.as_str())), patterns);
+    catalog.allowed_findings = file.list("allow_findings", parse_fingerprint).unwrap_or_default();
+    catalog
+}
+
+pub fn parse_fingerprint(text: &str) -> Result<String, &'static str> {
+    let text = text.trim();
+    if text.len() != FINGERPRINT_DIGITS || !text.bytes().all(|byte| byte.is_ascii_hexdigit()) {
+        return Err(
+            "must be a finding's fingerprint: the 16 hex digits that the log and a run's summary show",
+        );
+    }
+    Ok(text.to_ascii_lowercase())
 }
 
 pub fn read_oversight(table: &Table, credentials: &Credentials) -> Oversight {

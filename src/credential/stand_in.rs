@@ -11,10 +11,10 @@ use super::Secret;
 use super::prefix::public_prefix;
 use crate::os;
 use crate::policy::{Destination, HostPattern};
-use crate::scan::Needles;
+use crate::scan::{Needles, STAND_IN_DIGITS, STAND_IN_MARKER};
 
-const PREFIX: &str = "egressd0standin0";
-const LENGTH: usize = PREFIX.len() + 24;
+const PREFIX: &str = STAND_IN_MARKER;
+const LENGTH: usize = PREFIX.len() + STAND_IN_DIGITS;
 /// A longer user name in a Basic login may be a key of the agent's own.
 const MAX_USER: usize = 20;
 

@@ -1,13 +1,12 @@
 //! What becomes of an exchange in which a scan has found something.
 
 use super::{Gate, Identity, Permit};
-use crate::audit::{Finding, Kind, Payload};
+use crate::audit::{FINGERPRINT_DIGITS, Finding, Kind, Log, Payload, can_be_allowed};
 use crate::policy::{Ask, HostPattern, OnSecret, Reason, Refusal};
 use crate::scan::{Coding, Cover, Excerpt, Found, Lexicon, MIN_VALUE, Scan};
 
 pub(super) const MAX_FINDINGS: usize = 16;
 pub(super) const PREVIEW: usize = 64 << 10;
-const FINGERPRINT: usize = 16;
 
 impl Gate {
     pub(super) fn lexicon(&self, identity: &Identity) -> Lexicon {
@@ -20,7 +19,17 @@ impl Gate {
                     .filter(|catalog| !catalog.is_empty()),
             );
         }
-        Lexicon(catalogs)
+        let of_run = identity.run.iter().flat_map(|run| &run.allowed_findings);
+        let of_config = catalogs.iter().flat_map(|catalog| &catalog.allowed_findings);
+        let allowed: Vec<String> = of_run.chain(of_config).cloned().collect();
+        let lexicon = Lexicon::new(catalogs);
+        if allowed.is_empty() {
+            return lexicon;
+        }
+        let log = self.log.clone();
+        lexicon.allowing(move |found| {
+            can_be_allowed(found.label.kind) && allowed.contains(&fingerprint(&log, found))
+        })
     }
 
     /// Keeps secrets out of the log: a path is masked. A method or a name that has one is refused, and left out.
@@ -68,17 +77,16 @@ impl Permit {
             action => (action, "the entry's `on_secret` says what becomes of that"),
         };
         let taken = if self.is_enforced() { action } else { OnSecret::Log };
-        let finding = |found: Option<&Found>| Finding {
-            kind: found.map_or("unscannable", |found| found.label.kind).into(),
-            name: found.and_then(|found| found.label.name.clone()),
-            fingerprint: found
-                .map(|found| self.0.gate.log.fingerprints.of(&found.digest)[..FINGERPRINT].into()),
+        let finding = |found: &Found| Finding {
+            kind: found.label.kind.into(),
+            name: found.label.name.clone(),
+            fingerprint: found.is_secret().then(|| fingerprint(&self.0.gate.log, found)),
             place: place.into(),
             action: taken.to_string(),
         };
         let findings = &mut progress.outcome.findings;
         let known = findings.len();
-        for found in found.iter().map(Some).chain(fault.map(|_| None)) {
+        for found in found.iter().chain(&fault.map(Found::unscannable)) {
             if findings.len() < MAX_FINDINGS {
                 findings.extend(Some(finding(found)).filter(|new| !findings.contains(new)));
             }
@@ -87,15 +95,20 @@ impl Permit {
         findings[known..].iter().for_each(|new| self.0.gate.alerts.observe_finding(&event, new));
 
         let host = self.ask().target();
-        let refusal = match fault.filter(|_| found.is_empty()) {
-            Some(fault) => Refusal::new(
+        let refusal = match (found.iter().find(|found| found.is_secret()).map(finding), fault) {
+            (Some(secret), _) => {
+                let hint = secret.how_to_allow().map(|hint| format!(", and {hint}")).unwrap_or_default();
+                Refusal::new(
+                    Reason::SecretFound,
+                    format!("the request to {host} has a secret: {secret}; {fix}{hint}"),
+                )
+            }
+            (None, Some(fault)) => Refusal::new(
                 Reason::Unscannable,
                 format!("the {place} of the request to {host} cannot be scanned: {fault}"),
             ),
-            None => Refusal::new(
-                Reason::SecretFound,
-                format!("the request to {host} has a secret: {}; {fix}", finding(found.first())),
-            ),
+            // All that could not be scanned has been withheld.
+            (None, None) => return Ok(true),
         };
         progress.has_secret_to_review |= taken == OnSecret::Review;
         match (action, taken) {
@@ -117,6 +130,10 @@ impl Permit {
     pub fn add_to_excerpt(&self, piece: &[u8]) {
         self.0.progress.lock().excerpt.iter_mut().for_each(|excerpt| excerpt.add(piece));
     }
+}
+
+fn fingerprint(log: &Log, found: &Found) -> String {
+    log.fingerprints.of(&found.digest)[..FINGERPRINT_DIGITS].into()
 }
 
 /// Its words may quote a name that the agent chose.

@@ -25,6 +25,8 @@ pub struct Identity {
 /// What a sandbox shares with every token that is used from within it.
 pub(super) struct OfRun {
     keys: Arc<RunKeys>,
+    /// The fingerprints that `--allow-finding` names.
+    pub allowed_findings: Vec<String>,
     pub reads: OnceLock<Arc<Reads>>,
 }
 
@@ -43,8 +45,13 @@ impl Identity {
         Self { actor, run: None, proof: Proof::Address, carrier: None, account: OnceLock::new() }
     }
 
-    pub fn of_sandbox(actor: Actor, profile: Arc<str>, keys: Arc<RunKeys>) -> Self {
-        let run = Some(OfRun { keys, reads: OnceLock::new() }.into());
+    pub fn of_sandbox(
+        actor: Actor,
+        profile: Arc<str>,
+        keys: Arc<RunKeys>,
+        allowed_findings: Vec<String>,
+    ) -> Self {
+        let run = Some(OfRun { keys, allowed_findings, reads: OnceLock::new() }.into());
         Self { actor, run, proof: Proof::Socket { profile }, carrier: None, account: OnceLock::new() }
     }
 

@@ -5,7 +5,7 @@ use http::HeaderMap;
 
 use super::{HOLD, Sieve, head};
 use crate::gate::{Permit, Room};
-use crate::policy::Refusal;
+use crate::policy::{OnSecret, Refusal};
 use crate::scan::{Coding, Pace, Scan, Screen, Unscannable};
 
 pub struct Scanning {
@@ -32,7 +32,12 @@ impl Scanning {
     }
 
     fn of(permit: &Permit, place: &'static str, declared: &[Coding]) -> Self {
-        let screen = Some(Screen::new(permit.lexicon(), declared));
+        let redacts = permit.entry().terms.on_secret == OnSecret::Redact && permit.is_enforced();
+        let screen = Some(if redacts && declared.is_empty() {
+            Screen::redacting(permit.lexicon())
+        } else {
+            Screen::new(permit.lexicon(), declared)
+        });
         Self { permit: permit.clone(), place, screen, passed: 0, room: permit.room_in_memory() }
     }
 }

@@ -193,7 +193,8 @@ async fn decompress_for_redaction(
         room.resize(packed.len())?;
     }
     let (plain, is_decoded) = scan::decode(&packed, &codings, MAX_DECOMPRESSED);
-    if is_whole && is_decoded && !permit.lexicon().scan(&plain).found.is_empty() {
+    let needs_masking = |scan: scan::Scan| scan.fault.is_some() || !scan.found.is_empty();
+    if is_whole && is_decoded && needs_masking(permit.lexicon().scan(&plain)) {
         head.headers.remove(CONTENT_ENCODING);
         head.headers.get_mut(CONTENT_LENGTH).into_iter().for_each(|length| *length = plain.len().into());
         packed = plain;

@@ -10,6 +10,7 @@ use regex_automata::util::prefilter::Prefilter;
 use regex_automata::util::syntax;
 use regex_automata::{Input, MatchKind};
 
+use super::stand_ins::is_stand_in;
 use super::{Found, Label, runs};
 
 /// A shorter value would be found in text that has nothing to do with it.
@@ -20,7 +21,12 @@ const SHORTEST_BUILT_IN: usize = 18;
 
 /// All the catalogs that one exchange is held to.
 #[derive(Clone, Default)]
-pub struct Lexicon(pub Vec<Arc<Catalog>>);
+pub struct Lexicon {
+    catalogs: Vec<Arc<Catalog>>,
+    is_allowed: Option<Arc<FindingFilter>>,
+}
+
+type FindingFilter = dyn Fn(&Found) -> bool + Send + Sync;
 
 /// It holds secrets, so it can be neither printed nor serialised.
 #[derive(Default)]
@@ -31,6 +37,8 @@ pub struct Catalog {
     spellings: Option<Prefilter>,
     shortest: Option<usize>,
     spans_words: bool,
+    /// The fingerprints of the findings that the operator lets pass.
+    pub allowed_findings: Vec<String>,
 }
 
 /// A regular expression over bytes.
@@ -40,9 +48,22 @@ pub struct Pattern {
 }
 
 impl Lexicon {
+    pub fn new(catalogs: Vec<Arc<Catalog>>) -> Self {
+        Self { catalogs, is_allowed: None }
+    }
+
+    /// Scans then neither report nor mask the findings for which `is_allowed` returns true.
+    pub fn allowing(self, is_allowed: impl Fn(&Found) -> bool + Send + Sync + 'static) -> Self {
+        Self { is_allowed: Some(Arc::new(is_allowed)), ..self }
+    }
+
+    pub(super) fn allows(&self, found: &Found) -> bool {
+        self.is_allowed.as_ref().is_some_and(|is_allowed| is_allowed(found))
+    }
+
     /// The least that a run must decode to, for a secret to fit in it.
     pub(super) fn shortest(&self) -> usize {
-        self.0
+        self.catalogs
             .iter()
             .filter_map(|catalog| catalog.shortest)
             .fold(SHORTEST_BUILT_IN, usize::min)
@@ -51,16 +72,16 @@ impl Lexicon {
 
     /// Whether a match may have spaces or quotes in it. It never has a line break.
     pub(super) fn spans_words(&self) -> bool {
-        self.0.iter().any(|catalog| catalog.spans_words)
+        self.catalogs.iter().any(|catalog| catalog.spans_words)
     }
 
     pub(super) fn may_begin(&self, word: &[u8]) -> bool {
-        self.0.iter().any(|catalog| catalog.values.keys().any(|spelling| spelling.starts_with(word)))
+        self.catalogs.iter().any(|catalog| catalog.values.keys().any(|spelling| spelling.starts_with(word)))
     }
 
     /// Those that begin within `starts`.
     pub(super) fn find(&self, text: &[u8], starts: Range<usize>, found: &mut Vec<Found>) {
-        for catalog in &self.0 {
+        for catalog in &self.catalogs {
             let mut from = starts.start;
             while let Some(span) =
                 catalog.spellings.as_ref().and_then(|all| all.find(text, (from..text.len()).into()))
@@ -77,7 +98,9 @@ impl Lexicon {
             for (label, Pattern { regex, .. }) in &catalog.patterns {
                 let matches =
                     regex.find_iter(Input::new(text).range(starts.start..)).map(|found| found.range());
-                let matches = matches.take_while(|range| range.start < starts.end);
+                let matches = matches
+                    .take_while(|range| range.start < starts.end)
+                    .filter(|range| !is_stand_in(text, range));
                 found.extend(
                     matches.map(|range| Found::new(label.clone(), &text[range.clone()], vec![range])),
                 );
@@ -113,11 +136,12 @@ impl Catalog {
             spellings: Prefilter::new(MatchKind::LeftmostFirst, &spellings),
             values: by_spelling,
             patterns,
+            allowed_findings: Vec::new(),
         }
     }
 
     pub fn is_empty(&self) -> bool {
-        self.shortest.is_none()
+        self.shortest.is_none() && self.allowed_findings.is_empty()
     }
 }
 

@@ -5,6 +5,8 @@ use std::sync::LazyLock;
 
 use memchr::memmem::{self, Finder};
 
+use super::passwords::Login;
+use super::stand_ins::is_stand_in;
 use super::{Found, runs};
 
 const MAX_URL: usize = 512;
@@ -29,9 +31,6 @@ const SCHEMES: [&str; 19] = [
     "snowflake",
     "sqlserver",
 ];
-/// What examples have in place of one.
-const NOT_PASSWORDS: &str = "... bar changeme guest mypass mypassword my_password p pass passwd password postgres pw pwd \
-    secret test tiger user username your_password yourpassword";
 
 /// Those whose `://` is within `starts`.
 pub fn find(text: &[u8], starts: Range<usize>, found: &mut Vec<Found>) {
@@ -52,11 +51,19 @@ pub fn find(text: &[u8], starts: Range<usize>, found: &mut Vec<Found>) {
         let is_in_url = |byte: &&u8| runs::is_in_word(**byte) && !b"'`\\".contains(byte);
         let url = &text[from..][..text[from..].iter().take(MAX_URL).take_while(is_in_url).count()];
         let url = &url[..FINDER.find(url).unwrap_or(url.len())];
-        if let Some(password) =
-            in_login(url).or_else(|| in_query(url)).filter(|at| !is_placeholder(&url[at.clone()]))
-        {
-            found.push(Found::at("database_url", text, from + password.start..from + password.end));
+        let Some(password) = in_login(url).or_else(|| in_query(url)) else { continue };
+        let range = from + password.start..from + password.end;
+        if login(url, password).has_real_password() && !is_stand_in(text, &range) {
+            found.push(Found::at("database_url", text, range));
         }
+    }
+}
+
+/// `url` begins after its scheme, and has its password in the login or in the query.
+fn login(url: &[u8], password: Range<usize>) -> Login<'_> {
+    match url[password.end..].strip_prefix(b"@") {
+        Some(address) => Login { user: &url[..password.start - 1], password: &url[password], address },
+        None => Login { user: &[], password: &url[password], address: url },
     }
 }
 
@@ -73,16 +80,4 @@ fn in_login(url: &[u8]) -> Option<Range<usize>> {
 fn in_query(url: &[u8]) -> Option<Range<usize>> {
     let start = memmem::find(&url.to_ascii_lowercase(), b"password=")? + "password=".len();
     Some(start..start + url[start..].iter().take_while(|byte| !b"&;,)]".contains(byte)).count())
-}
-
-fn is_placeholder(password: &[u8]) -> bool {
-    let is_variable =
-        |name: &[u8]| name.iter().all(|byte| byte.is_ascii_uppercase() || b"_()".contains(byte));
-    matches!(password, b"%s" | [b'%', b'(', ..] | [b'[', .., b']'] | [.., b'['] | [b'[', b'[', ..])
-        || password
-            .strip_prefix(b"$")
-            .is_some_and(|name| is_variable(&name.to_ascii_uppercase()) || name.len() == 1)
-        || (password.contains(&b'_') && is_variable(password))
-        || password.iter().all(|byte| b"*xX".contains(byte))
-        || NOT_PASSWORDS.split(' ').any(|word| word.as_bytes().eq_ignore_ascii_case(password))
 }

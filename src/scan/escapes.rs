@@ -6,7 +6,7 @@ use regex_automata::MatchKind;
 use regex_automata::util::prefilter::Prefilter;
 
 use super::Unscannable;
-use super::layer::{Job, Layer, MAX_MATCH, Text};
+use super::layer::{ESCAPE_DEPTH, Job, Layer, MAX_MATCH, Text};
 use super::runs;
 
 /// JSON within JSON doubles them.
@@ -72,7 +72,7 @@ impl Escapes {
                 bytes: Vec::new(),
                 fed: 0,
                 marks: Vec::new(),
-                layer: Layer::new(text.depth + 1, &[]),
+                layer: Layer::new(text.depth + ESCAPE_DEPTH, &[]),
             })
         });
         decoded.mark(text.base + at);
@@ -162,6 +162,8 @@ fn escape(text: &[u8]) -> Option<Escape> {
         None => return Some(Escape::Unfinished),
         Some(b'x') => return number(at + 1, 2, &|value| Some(Escape::Byte(value as u8, at + 3))),
         Some(b'u') => return number(at + 1, 4, &|value| Some(Escape::Char(char::from_u32(value)?, at + 5))),
+        Some(b'b') => 0x08,
+        Some(b'f') => 0x0c,
         Some(b'n') => b'\n',
         Some(b'r') => b'\r',
         Some(b't') => b'\t',

@@ -5,6 +5,8 @@ use std::sync::Arc;
 
 use aws_lc_rs::digest::{SHA256, digest};
 
+const UNSCANNABLE: &str = "unscannable";
+
 #[derive(Default)]
 pub struct Scan {
     pub found: Vec<Found>,
@@ -55,7 +57,36 @@ pub enum Unscannable {
     Undecided,
 }
 
+impl Unscannable {
+    /// The `name` of its finding in the log.
+    fn code(self) -> &'static str {
+        match self {
+            Self::Broken => "broken_compression",
+            Self::UnknownCoding => "unknown_compression",
+            Self::Sealed => "unreadable_zip",
+            Self::TooDeep => "too_deep",
+            Self::TooLarge => "too_large",
+            Self::TooWide => "zstd_window",
+            Self::Undecided => "undecided",
+        }
+    }
+}
+
 impl Found {
+    /// Makes a finding of a fault, for the log.
+    pub fn unscannable(fault: Unscannable) -> Self {
+        Self::new(Label { kind: UNSCANNABLE, name: Some(fault.code().into()) }, &[], Vec::new())
+    }
+
+    pub fn is_secret(&self) -> bool {
+        self.label.kind != UNSCANNABLE
+    }
+
+    /// Turns it into a finding that is only to be logged, because its text is gone.
+    pub(super) fn without_ranges(self) -> Self {
+        Self { ranges: Vec::new(), cover: Cover::Plain, ..self }
+    }
+
     pub(super) fn new(label: Label, secret: &[u8], ranges: Vec<Range<usize>>) -> Self {
         let digest = digest(&SHA256, secret).as_ref().try_into().expect("SHA-256 has 32 bytes");
         Self { label, digest, ranges, cover: Cover::Plain }

@@ -7,13 +7,20 @@ use super::radix::Radix;
 use super::unpack::Unpack;
 use super::{Coding, Found, Lexicon, Unscannable, databases, private_keys, runs, tokens};
 
-/// Whatever is 8 deep is searched, and so is what its runs decode to.
-const MAX_DEPTH: u8 = 9;
+/// How much deeper a layer of base64 or compression lies than its parent.
+pub const ENCODING_DEPTH: u8 = 4;
+/// A layer of escapes counts for less, because a URL gains one with each redirect that quotes it.
+pub const ESCAPE_DEPTH: u8 = 1;
+/// Whatever is 8 encodings deep is searched, and so is what its runs decode to.
+const MAX_DEPTH: u8 = 9 * ENCODING_DEPTH;
+/// A long piece is fed in parts of this size, and each earns its own credit.
+const MAX_PIECE: usize = 64 << 10;
 /// A longer match may be missed where the stream is cut.
 pub const MAX_MATCH: usize = 4 << 10;
 /// What a format may look back on.
 const CONTEXT: usize = 256;
-const LEAST_WRAPPED: usize = 16;
+/// A shorter line is not taken for a line of wrapped base64.
+pub const LEAST_WRAPPED: usize = 16;
 const MAX_EXPANSION: usize = 100;
 /// What setting out costs, in bytes that could have been decoded instead.
 const FEED_COST: usize = 256;
@@ -45,7 +52,9 @@ pub struct Job {
     pub shortest: usize,
     pub spans_words: bool,
     /// How much more may be decoded. The stream's own bytes earn it.
-    credit: usize,
+    pub credit: usize,
+    /// Each byte that is decoded costs this fraction of a byte of credit.
+    pub discount: usize,
     pub found: Vec<Found>,
 }
 
@@ -61,6 +70,29 @@ impl Layer {
             radixes: Radix::all(),
             unpack: Unpack::new(declared),
         }
+    }
+
+    /// Returns a top layer that begins in the middle of its stream.
+    pub fn starting_at(offset: usize) -> Self {
+        Self { base: offset, searched: offset, ..Self::new(0, &[]) }
+    }
+
+    /// Feeds the top layer, whose bytes earn the job its credit.
+    pub fn feed_in_pieces(
+        &mut self,
+        mut bytes: &[u8],
+        is_last: bool,
+        job: &mut Job,
+    ) -> Result<(), Unscannable> {
+        while !bytes.is_empty() || is_last {
+            let piece = bytes.split_off(..bytes.len().min(MAX_PIECE)).unwrap_or_default();
+            job.earn(piece.len());
+            self.feed(piece, is_last && bytes.is_empty(), job)?;
+            if bytes.is_empty() {
+                break;
+            }
+        }
+        Ok(())
     }
 
     /// Adds to the job what it finds, with offsets in this layer's stream.
@@ -139,6 +171,8 @@ impl Layer {
         job.lexicon.find(bytes, from..until, &mut job.found);
         tokens::find(bytes, runs, from..until, &mut job.found);
         databases::find(bytes, from..until, &mut job.found);
+        let new = job.found.split_off(known);
+        job.found.extend(new.into_iter().filter(|found| !job.lexicon.allows(found)));
         for range in job.found[known..].iter_mut().flat_map(|found| &mut found.ranges) {
             *range = text.base + range.start..text.base + range.end;
         }
@@ -160,7 +194,12 @@ impl Text<'_> {
 impl Job {
     pub fn new(lexicon: Lexicon) -> Self {
         let (shortest, spans_words) = (lexicon.shortest(), lexicon.spans_words());
-        Self { lexicon, shortest, spans_words, credit: ALLOWANCE, found: Vec::new() }
+        Self { lexicon, shortest, spans_words, credit: ALLOWANCE, discount: 1, found: Vec::new() }
+    }
+
+    /// Returns a job with the same lexicon and credit, and no findings.
+    pub fn fork(&self) -> Self {
+        Self { lexicon: self.lexicon.clone(), found: Vec::new(), ..*self }
     }
 
     pub fn is_in_match(&self, byte: u8) -> bool {
@@ -168,12 +207,12 @@ impl Job {
     }
 
     /// Credit cannot be saved up, so that no one piece takes long.
-    pub fn earn(&mut self, bytes: usize) {
+    fn earn(&mut self, bytes: usize) {
         self.credit = self.credit.min(ALLOWANCE) + bytes * MAX_EXPANSION + 32 * FEED_COST;
     }
 
     pub fn spend(&mut self, bytes: usize) -> Result<(), Unscannable> {
-        self.credit = self.credit.checked_sub(bytes).ok_or(Unscannable::TooLarge)?;
+        self.credit = self.credit.checked_sub(bytes / self.discount).ok_or(Unscannable::TooLarge)?;
         Ok(())
     }
 }

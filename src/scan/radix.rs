@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use super::layer::{Job, Layer, Text};
+use super::layer::{ENCODING_DEPTH, Job, Layer, Text};
 use super::{Cover, Unscannable, runs};
 
 const NO_SYMBOL: u8 = 0xff;
@@ -120,7 +120,9 @@ impl Radix {
                     break;
                 }
                 _ => {
-                    let decoded = self.decoded.get_or_insert_with(|| Decoded::new(alphabet, text.depth + 1));
+                    let decoded = self
+                        .decoded
+                        .get_or_insert_with(|| Decoded::new(alphabet, text.depth + ENCODING_DEPTH));
                     at += decoded.pack(alphabet, &text.bytes[at..], text.base + at) - 1;
                     Reading::Symbols
                 }

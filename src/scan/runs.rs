@@ -67,7 +67,7 @@ pub fn next(
 /// Whether it ends in an escape or a terminal's colour code, whose last letter or digit is no part of the next word.
 pub fn ends_in_escape(text: &[u8]) -> bool {
     match text {
-        [.., b'\\', b'n' | b'r' | b't'] => true,
+        [.., b'\\', b'b' | b'f' | b'n' | b'r' | b't'] => true,
         [.., b'\\', b'u', a, b, c, d] if [a, b, c, d].into_iter().all(u8::is_ascii_hexdigit) => true,
         [code @ .., b'm' | b'K'] => {
             code[..trailing(code, 16, |byte| byte.is_ascii_digit() || byte == b';')].ends_with(b"[")

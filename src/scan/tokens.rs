@@ -4,11 +4,15 @@
 use std::ops::Range;
 use std::sync::LazyLock;
 
+use super::noise::{Surroundings, is_url_safe as url_safe};
+use super::stand_ins::is_stand_in;
 use super::{Found, runs};
 
 /// Every token has a run that is this long, within `LEAD` bytes of its start.
 pub const LEAST_RUN: usize = 20;
 const LEAD: usize = 12;
+/// A dash and a longer prefix turn up less than once in 100 GB of base64.
+const MAX_CHANCE_PREFIX: usize = 5;
 /// Prefixes share this many bits of the filter, at each of three places.
 const BUCKETS: usize = 21;
 
@@ -83,8 +87,11 @@ static PREFIXES: LazyLock<Vec<(&[u8], &Format)>> = LazyLock::new(|| {
 /// Those that begin within `starts`.
 pub fn find(text: &[u8], runs: &[Range<usize>], mut starts: Range<usize>, found: &mut Vec<Found>) {
     let filter = &*FILTER;
+    let mut previous_end = 0;
     for run in runs {
-        if let Some(key) = aws_secret(text, run).filter(|key| starts.contains(&key.start)) {
+        if let Some(key) =
+            aws_secret(text, run).filter(|key| starts.contains(&key.start) && !is_stand_in(text, key))
+        {
             found.push(Found::at("aws_secret_key", text, key));
         }
         let has_lead = matches!(text[..run.start].last(), Some(b'.' | b'='));
@@ -95,10 +102,12 @@ pub fn find(text: &[u8], runs: &[Range<usize>], mut starts: Range<usize>, found:
             if (!state << 1) >> (2 * BUCKETS + 1) != 0
                 && let start = at - 2
                 && start >= starts.start
-                && let Some((kind, end)) = token_at(text, start)
+                && let Some((kind, end)) = token_at(text, start, previous_end)
+                && !is_stand_in(text, &(start..end))
             {
                 found.push(Found::at(kind, text, start..end));
                 starts.start = end;
+                previous_end = end;
             }
         }
     }
@@ -110,8 +119,11 @@ pub fn may_begin(word: &[u8]) -> bool {
     ends.any(|end| PREFIXES.iter().any(|(prefix, _)| prefix.starts_with(end) || end.starts_with(prefix)))
 }
 
-fn token_at(text: &[u8], start: usize) -> Option<(&'static str, usize)> {
+/// `previous_end` is where the last token ended, which is random but is no noise.
+fn token_at(text: &[u8], start: usize, previous_end: usize) -> Option<(&'static str, usize)> {
     let (before, rest) = text.split_at(start);
+    // A dash may stand between two tokens.
+    let lead = if previous_end == 0 { before } else { before.get(previous_end + 1..).unwrap_or_default() };
     let first = PREFIXES.partition_point(|(prefix, _)| prefix[..3] < rest[..3]);
     let mut alike = PREFIXES[first..].iter().take_while(|(prefix, _)| prefix[..3] == rest[..3]);
     alike.find_map(|(prefix, format)| {
@@ -124,7 +136,7 @@ fn token_at(text: &[u8], start: usize) -> Option<(&'static str, usize)> {
         let is_token = body.len() >= format.least
             && (!format.is_faint || in_field.is_some() || stands_alone(format, before, after))
             && !is_placeholder(body)
-            && !is_in_noise(before)
+            && !is_in_noise(format, prefix, &Surroundings::new(lead, after))
             && (format.kind != "aws_key_id" || !is_in_signature(before, after))
             && (format.kind != "cargo_token" || body.iter().filter(|byte| byte.is_ascii_digit()).count() > 2);
         is_token.then_some((format.kind, start + prefix.len() + body.len()))
@@ -145,16 +157,14 @@ fn field_length(before: &[u8], rest: &[u8]) -> Option<usize> {
     (tag & 7 == 2 && (next.is_empty() || is_binary)).then_some(length)
 }
 
-/// Enough base64 has every short prefix somewhere.
-fn is_in_noise(before: &[u8]) -> bool {
-    let lead = &before[runs::trailing(before, 200, url_safe)..];
-    let near = &lead[lead.len().saturating_sub(16)..];
-    let changes_case = |pair: &&[u8; 2]| pair[0].is_ascii_lowercase() != pair[1].is_ascii_lowercase();
-    near.len() == 16
-        && near.last().is_some_and(u8::is_ascii_alphanumeric)
-        && near.iter().any(u8::is_ascii_uppercase)
-        && near.array_windows().filter(changes_case).count() > 1
-        && lead.iter().any(|byte| b"-_".contains(byte))
+/// `prefix` is the one that matched.
+fn is_in_noise(format: &Format, prefix: &[u8], around: &Surroundings) -> bool {
+    // People join a token to an id with a dash. Chance seldom has a dash before a long prefix, or before a token that
+    // also ends the run at just the right length.
+    let is_joined = around.lead.last().is_some_and(|byte| b"-_".contains(byte));
+    let has_right_length = around.tail.is_empty() && !format.is_faint && !(format.body)(b'-');
+    let is_deliberate = is_joined && (prefix.len() > MAX_CHANCE_PREFIX || has_right_length);
+    !is_deliberate && around.is_random()
 }
 
 fn stands_alone(format: &Format, before: &[u8], after: &[u8]) -> bool {
@@ -226,10 +236,6 @@ fn upper(byte: u8) -> bool {
 
 fn hex(byte: u8) -> bool {
     byte.is_ascii_hexdigit()
-}
-
-fn url_safe(byte: u8) -> bool {
-    alphanumeric(byte) || byte == b'-' || byte == b'_'
 }
 
 fn dotted(byte: u8) -> bool {

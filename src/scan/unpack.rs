@@ -8,7 +8,7 @@ use regex_automata::MatchKind;
 use regex_automata::util::prefilter::Prefilter;
 
 use super::codec::{Decoder, PIECE, Step};
-use super::layer::{Job, Layer, Text};
+use super::layer::{ENCODING_DEPTH, Job, Layer, Text};
 use super::{Coding, Cover, Unscannable};
 
 const GZIP: &[u8] = b"\x1f\x8b\x08";
@@ -18,6 +18,9 @@ const MAGICS: [&[u8]; 7] = [GZIP, ZSTD, ZIP, b"\x78\x01", b"\x78\x5e", b"\x78\x9
 const ZIP_HEADER: usize = 30;
 /// What setting up a decompressor costs, in bytes of output.
 const START_COST: usize = 1 << 10;
+/// Bytes that are not text are quick to search, so this many cost as much as one byte of text. Deflate packs at most
+/// 1,032 bytes into one, so the pixels of a blank page never pass for a bomb.
+const BINARY_DISCOUNT: usize = 32;
 const MAX_FOUND: usize = 16;
 /// No compressed stream begins with this many bytes of text.
 const TEXT_PROOF: usize = 16;
@@ -92,8 +95,8 @@ impl Unpack {
         });
         let (bytes, end) = (text.bytes, text.base + text.bytes.len());
         if let Some((outer, inner)) = self.declared.split_last() {
-            self.member =
-                (self.at < end).then(|| Member::new(*outer, self.at, Layer::new(text.depth + 1, inner)));
+            self.member = (self.at < end)
+                .then(|| Member::new(*outer, self.at, Layer::new(text.depth + ENCODING_DEPTH, inner)));
             return Ok(self.member.is_some());
         }
         while let Some(span) = FINDER.find(bytes, (text.index(self.at)..bytes.len()).into()) {
@@ -101,7 +104,8 @@ impl Unpack {
             match recognise(&bytes[..span.start], &bytes[span.start..])? {
                 Start::Here(coding, header) => {
                     self.at += header;
-                    self.member = Some(Member::new(coding, self.at, Layer::new(text.depth + 1, &[])));
+                    self.member =
+                        Some(Member::new(coding, self.at, Layer::new(text.depth + ENCODING_DEPTH, &[])));
                     return Ok(true);
                 }
                 Start::Unfinished if !text.is_last => return Ok(false),
@@ -153,7 +157,7 @@ impl Member {
             };
             let Step { read, written, end } = decoder.step(input, output);
             (*at, self.written) = (*at + read, self.written + written);
-            job.spend(written.max(read))?;
+            job.spend(cost_of(&output[..written]).max(read))?;
             if written > 0 {
                 self.layer.feed(&output[..written], false, job)?;
                 job.found.truncate(known + MAX_FOUND);
@@ -182,6 +186,13 @@ impl Member {
         let settled = self.layer.settled();
         self.feeds.drain(..self.feeds.partition_point(|(_, written)| *written <= settled).saturating_sub(1));
     }
+}
+
+/// Returns the credit that searching this output takes.
+fn cost_of(output: &[u8]) -> usize {
+    let is_text = |byte: u8| byte.is_ascii_graphic() | (byte == b'\n') | (byte == b'\r');
+    let text: usize = output.iter().map(|byte| usize::from(is_text(*byte))).sum();
+    text + (output.len() - text) / BINARY_DISCOUNT
 }
 
 fn goes_on(coding: Coding, next: &[u8]) -> bool {

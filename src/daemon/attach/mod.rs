@@ -88,6 +88,7 @@ pub fn embed(loaded: Loaded, actor: Actor, offers: KeyOffers) -> Result<(Channel
     let secrets = secrets::bind(&offers.secrets, &place.setups, rules)?;
     // It can only be hidden if it is there.
     os::create_private_dir(&place.state_dir)?;
+    let allowed_findings = loaded.flags.allowed_findings.clone();
     let (ours, launcher) = Channel::pair()?;
     let thread = thread::Builder::new().name("gateway".into()).spawn(move || {
         let gateway = match Gateway::start(loaded, Vec::new(), Box::new(|_| ())) {
@@ -97,8 +98,9 @@ pub fn embed(loaded: Loaded, actor: Actor, offers: KeyOffers) -> Result<(Channel
                 return Ok(());
             }
         };
-        let parts = &gateway.parts;
-        tell_of_failure(&launcher, Run::new(parts, &actor).host(profile, secrets, offers, &launcher));
+        let mut run = Run::new(&gateway.parts, &actor);
+        run.allowed_findings = allowed_findings;
+        tell_of_failure(&launcher, run.host(profile, secrets, offers, &launcher));
         gateway.stop()
     })?;
     Ok((ours, place, thread))
@@ -123,6 +125,7 @@ fn welcome(parts: &Arc<Parts>, launcher: &Channel) -> Result<(), Failure> {
         flags.place.config.is_some() && same(&flags.place.config) != same(&parts.settings.file);
 
     let mut run = Run::new(parts, &actor);
+    run.allowed_findings.clone_from(&flags.allowed_findings);
     let place = if flags.has_rules() || has_other_config {
         let profile = run.bring_rules(flags)?;
         run.footing.place(&profile)

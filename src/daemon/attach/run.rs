@@ -26,6 +26,8 @@ pub struct Run<'a> {
     parts: &'a Arc<Parts>,
     actor: &'a Actor,
     pub footing: Footing,
+    /// The fingerprints that `--allow-finding` names.
+    pub allowed_findings: Vec<String>,
     upkeep: Vec<AbortOnDropHandle<()>>,
     /// Whoever waits for the pipes, if it is a tool server that the gateway has started.
     handover: Option<oneshot::Sender<ServerPipes>>,
@@ -34,7 +36,7 @@ pub struct Run<'a> {
 impl<'a> Run<'a> {
     pub fn new(parts: &'a Arc<Parts>, actor: &'a Actor) -> Self {
         let footing = parts.footing.branch();
-        Self { parts, actor, footing, upkeep: Vec::new(), handover: None }
+        Self { parts, actor, footing, allowed_findings: Vec::new(), upkeep: Vec::new(), handover: None }
     }
 
     pub fn of_server(
@@ -44,7 +46,14 @@ impl<'a> Run<'a> {
         handover: oneshot::Sender<ServerPipes>,
     ) -> Self {
         let footing = footing.branch();
-        Self { parts, actor, footing, upkeep: Vec::new(), handover: Some(handover) }
+        Self {
+            parts,
+            actor,
+            footing,
+            allowed_findings: Vec::new(),
+            upkeep: Vec::new(),
+            handover: Some(handover),
+        }
     }
 
     /// The run is judged as it would be by a gateway of its own. Returns its profile.
@@ -99,7 +108,7 @@ impl<'a> Run<'a> {
         offers: KeyOffers,
         launcher: &Channel,
     ) -> Result<(), Failure> {
-        let Self { parts, actor, footing, upkeep: _kept, mut handover } = self;
+        let Self { parts, actor, footing, allowed_findings, upkeep: _kept, mut handover } = self;
         let Footing { gate, upstream, more_roots, .. } = &footing;
         let mut bundle = File::from(memfd_create("bundle", MemfdFlags::CLOEXEC)?);
         write!(bundle, "{}{more_roots}", parts.bundle).and_then(|()| bundle.rewind())?;
@@ -109,7 +118,8 @@ impl<'a> Run<'a> {
         parts.tallies.begin(id);
         let outside: service::Settings = upstream.clone();
         let keys = Arc::new(RunKeys::new(secrets, offers, &outside));
-        let identity = || Identity::of_sandbox(actor.clone(), profile.clone(), keys.clone());
+        let identity =
+            || Identity::of_sandbox(actor.clone(), profile.clone(), keys.clone(), allowed_findings.clone());
         let hub = Hub::new(Servers { parts: Arc::downgrade(parts), footing: footing.clone() });
         // A tool server that could start others could start itself without end.
         handover.iter().for_each(|_| hub.close());

@@ -75,7 +75,8 @@ impl Tally {
         let findings = event.outcome.iter().flat_map(|outcome| &outcome.findings);
         for (finding, host) in findings.filter(|finding| finding.action == "redact").zip(host.iter().cycle())
         {
-            self.remark(format!("redacted a request to {host}: {finding}"), 1);
+            let hint = finding.how_to_allow().map(|hint| format!("; {hint}")).unwrap_or_default();
+            self.remark(format!("redacted a request to {host}: {finding}{hint}"), 1);
         }
         if let Some((unfilled, host)) = event.outcome.and_then(|outcome| outcome.unfilled.as_ref()).zip(host)
         {

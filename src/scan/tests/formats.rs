@@ -151,7 +151,7 @@ fn the_operators_values_and_patterns_are_found_in_each_spelling() {
     let values = ["hunter2!x", "Project \"Blåbær\" 7", r"back\slash-1"].map(|value| (label("canary"), value));
     let patterns = [r"\bEMP-\d{6}\b", r#""pin": ?"\d+""#, r"\b7\d{11}\b"]
         .map(|text| (label("pattern"), text.parse().unwrap()));
-    let lexicon = Lexicon(vec![Arc::new(Catalog::new(values, patterns.into()))]);
+    let lexicon = Lexicon::new(vec![Arc::new(Catalog::new(values, patterns.into()))]);
     for text in [
         "hunter2!x",
         "aHVudGVyMiF4",

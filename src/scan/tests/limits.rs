@@ -56,7 +56,7 @@ fn eight_levels_are_read_and_a_ninth_only_if_it_has_nothing_to_decode() {
 
 #[test]
 fn a_bomb_is_refused_just_past_the_allowance() {
-    let member = compress(Coding::Zstd, &vec![0; 1 << 20]);
+    let member = compress(Coding::Zstd, &vec![b'.'; 1 << 20]);
     assert_eq!(
         [31, 33].map(|mebibytes| fault(&[], &member.repeat(mebibytes))),
         [None, Some(Unscannable::TooLarge)]
@@ -68,7 +68,7 @@ fn each_byte_adds_a_hundred_to_the_allowance() {
     let (size, allowed) = (60_000, (32 << 20) + 100 * 60_000);
     // Each step of the work costs a little too.
     let faults = [allowed - allowed / 100, allowed + 1].map(|expanded| {
-        let mut body = compress(Coding::Zstd, &vec![0; expanded]);
+        let mut body = compress(Coding::Zstd, &vec![b'.'; expanded]);
         body.resize(size, b' ');
         Lexicon::default().scan(&body).fault
     });
@@ -103,7 +103,7 @@ fn a_line_of_aws_chunked_has_4_kib_however_it_is_cut() {
 #[test]
 fn a_match_of_4_kib_is_found_where_the_stream_is_cut() {
     let pattern = (Label { kind: "pattern", name: None }, "BEGINx+END".parse().unwrap());
-    let lexicon = Lexicon(vec![Catalog::new([], vec![pattern]).into()]);
+    let lexicon = Lexicon::new(vec![Catalog::new([], vec![pattern]).into()]);
     let is_found = [4096, 4098].map(|size| {
         let text = format!("BEGIN{}END", "x".repeat(size - 8));
         !pass(&lexicon, &[], text.as_bytes(), &[size - 1], false).found.is_empty()

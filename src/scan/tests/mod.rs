@@ -1,7 +1,9 @@
 mod encodings;
+mod false_alarms;
 mod formats;
 mod limits;
 mod redaction;
+mod withholding;
 
 use std::io::Write;
 
@@ -18,8 +20,11 @@ struct Passage {
 }
 
 /// `sizes` cut it into pieces, with a pause after each. If it `masks`, it goes on to the end.
-fn pass(lexicon: &Lexicon, declared: &[Coding], mut bytes: &[u8], sizes: &[usize], masks: bool) -> Passage {
-    let mut screen = Screen::new(lexicon.clone(), declared);
+fn pass(lexicon: &Lexicon, declared: &[Coding], bytes: &[u8], sizes: &[usize], masks: bool) -> Passage {
+    pass_through(Screen::new(lexicon.clone(), declared), bytes, sizes, masks)
+}
+
+fn pass_through(mut screen: Screen, mut bytes: &[u8], sizes: &[usize], masks: bool) -> Passage {
     let mut passage = Passage { sent: Vec::new(), found: Vec::new(), fault: None };
     let mut sizes = sizes.iter().chain(sizes.is_empty().then_some(&usize::MAX)).cycle();
     loop {

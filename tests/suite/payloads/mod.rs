@@ -3,6 +3,7 @@
 mod approvals;
 mod budgets;
 mod capture;
+mod conversations;
 mod responses;
 mod reviewer;
 mod scanning;

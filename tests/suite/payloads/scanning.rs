@@ -164,7 +164,7 @@ fn log_and_a_rollout_let_it_go_and_say_so() {
 fn what_cannot_be_read_is_refused() {
     let lab = Lab::new();
     let gateway = serve(&lab, "on_secret = 'redact'", "");
-    shell(&lab, "head -c 50M /dev/zero | gzip >bomb; seq 9999 | gzip | head -c 999 >cut");
+    shell(&lab, "head -c 50M /dev/zero | tr -c . . | gzip >bomb; seq 9999 | gzip | head -c 999 >cut");
     for (words, why) in [
         ("@bomb", "expands"),
         ("@cut -H Content-Encoding:gzip", "broken"),

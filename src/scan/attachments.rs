@@ -1,0 +1,54 @@
+//! Files that a JSON string carries in base64. A model's provider refuses a request with a damaged image or PDF, so
+//! such a file is never overwritten in part. A small, valid file of the same type takes its place.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+
+use super::runs;
+
+/// The longest `data:TYPE;base64,` that is recognised.
+const MAX_DATA_URL_PREFIX: usize = 256;
+/// How each type of file begins, with a file of that type which says that it was withheld.
+const REPLACEMENTS: [(&[u8], &[u8]); 5] = [
+    (b"%PDF-", include_bytes!("attachments/withheld.pdf")),
+    (b"\x89PNG", include_bytes!("attachments/withheld.png")),
+    (b"\xff\xd8\xff", include_bytes!("attachments/withheld.jpg")),
+    (b"GIF8", include_bytes!("attachments/withheld.gif")),
+    (b"RIFF", include_bytes!("attachments/withheld.webp")),
+];
+
+/// A JSON string that is all base64, or a data URL.
+pub struct Attachment<'a> {
+    /// `data:TYPE;base64,` or nothing.
+    prefix: &'a [u8],
+    encoded: &'a [u8],
+}
+
+impl<'a> Attachment<'a> {
+    /// `string` is what stands between the quotes.
+    pub fn parse(string: &'a [u8]) -> Option<Self> {
+        let start = &string[..string.len().min(MAX_DATA_URL_PREFIX)];
+        let comma = memchr::memchr(b',', start).filter(|_| start.starts_with(b"data:"));
+        let (prefix, encoded) = string.split_at(comma.map_or(0, |comma| comma + 1));
+        let is_encoded = encoded.iter().all(|byte| runs::is_base64(*byte) || *byte == b'=');
+        is_encoded.then_some(Self { prefix, encoded })
+    }
+
+    /// Returns the string that replaces an image or a PDF. Other types of file have none.
+    pub fn replacement(&self) -> Option<Vec<u8>> {
+        let symbols: Vec<u8> = self.encoded.iter().copied().filter(|byte| *byte != b'\\').take(16).collect();
+        let standard = String::from_utf8_lossy(&symbols).replace('-', "+").replace('_', "/");
+        let head = BASE64_STANDARD.decode(standard).ok()?;
+        // Sound and video files begin with RIFF too.
+        if head.starts_with(b"RIFF") && !head.ends_with(b"WEBP") {
+            return None;
+        }
+        let (_, file) = REPLACEMENTS.iter().find(|(magic, _)| head.starts_with(magic))?;
+        self.with_content(file)
+    }
+
+    /// Returns this attachment with other content, unless that would make the string longer.
+    pub fn with_content(&self, content: &[u8]) -> Option<Vec<u8>> {
+        let encoded = BASE64_STANDARD.encode(content);
+        (encoded.len() <= self.encoded.len()).then(|| [self.prefix, encoded.as_bytes()].concat())
+    }
+}

@@ -45,6 +45,12 @@ pub struct Outcome {
     /// The kinds that were masked in the response.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub redacted: BTreeSet<&'static str>,
+    /// The tools that the model's provider was let run.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub provider_tools: BTreeSet<String>,
+    /// The hosts to which the gateway held those tools.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub provider_domains: BTreeSet<String>,
     /// The id under which it was held.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub review: Option<String>,

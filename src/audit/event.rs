@@ -44,6 +44,9 @@ pub struct Event<'a> {
     pub profile: Option<&'a str>,
     #[serde(flatten)]
     pub subject: Subject<'a>,
+    /// The model's API that would make this request for the agent.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub provider: Option<&'a Host>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub mode: Option<Mode>,
     #[serde(flatten)]
@@ -140,6 +143,7 @@ impl<'a> Event<'a> {
             token: None,
             profile: None,
             subject: Subject::default(),
+            provider: None,
             mode: None,
             citation: None,
             policy: None,
@@ -163,7 +167,8 @@ impl<'a> Event<'a> {
     /// Once for each exchange, though its decision and its `done` both have it.
     pub fn final_would_deny(&self) -> Option<Reason> {
         self.would_deny.filter(|_| {
-            if self.subject.qtype.is_some() { self.event == Kind::Dns } else { self.event == Kind::Done }
+            let last_event = if self.subject.qtype.is_some() { Kind::Dns } else { Kind::Done };
+            self.event == last_event || self.provider.is_some()
         })
     }
 

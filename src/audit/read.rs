@@ -45,6 +45,7 @@ pub struct Record {
     pub port: Option<u16>,
     pub method: Option<String>,
     pub path: Option<String>,
+    pub provider: Option<String>,
     pub qtype: Option<String>,
     pub server: Option<String>,
     pub tool: Option<String>,

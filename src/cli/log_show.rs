@@ -67,6 +67,7 @@ fn describe(record: &Record, in_colour: bool) -> String {
             .into_iter()
             .find_map(Clone::clone),
         record.target(),
+        record.provider.as_ref().map(|provider| format!("through {provider}")),
         record.token.clone().filter(|_| record.event == "admin"),
         record.actor.as_ref().map(|person| format!("by {person}")),
         record.status.map(|status| format!("-> {status}")),

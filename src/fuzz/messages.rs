@@ -1,11 +1,13 @@
-//! JSON, the messages of MCP, and the streams that they come in.
+//! JSON, the messages of MCP and of models' APIs, and the streams that they come in.
 
 use serde_json::Value;
 use tokio::io::BufReader;
 
 use super::{Target, at_once, each, piece_size};
-use crate::json::{Json, is_hidden};
+use crate::json::{Document, Json, is_hidden};
 use crate::mcp::parsers::{Events, Line, Message, remove_hidden};
+use crate::policy::model_api::{self, ModelApi};
+use crate::policy::{Host, HostPattern};
 
 pub const JSON: Target = Target {
     name: "json",
@@ -33,6 +35,33 @@ pub const EVENTS: Target = Target {
         ])
     },
 };
+pub const MODEL: Target = Target {
+    name: "model",
+    run: model,
+    seeds: || {
+        each([
+            r#"{"tools":[{"type":"web_search","filters":{"allowed_domains":["a.test/x"]}}],"environment":"remote"}"#,
+            r#"{"input":[{"image_url":"https://me@a.test/x?y"},{"type":"thinking","signature":"12345678"}]}"#,
+        ])
+    },
+};
+
+/// A request whose list of domains was narrowed can still be read, and a signed string lies between quotes.
+fn model(input: &[u8]) {
+    let host: Host = "a.test".parse().unwrap();
+    for string in model_api::signed_strings(&host, input) {
+        assert_eq!([input[string.span.start - 1], input[string.span.end]], *b"\"\"");
+    }
+    let open = [HostPattern::Exact(host)];
+    for api in [ModelApi::Anthropic, ModelApi::OpenAi, ModelApi::Gemini] {
+        let Ok(demands) = model_api::read_request(api, input) else { continue };
+        for narrowed in demands.domain_lists.iter().filter_map(|list| list.narrow(input, &open).ok()?) {
+            let mut sent = input.to_vec();
+            sent.splice(narrowed.span, narrowed.text.into_bytes());
+            assert!(Document::parse(&sent).is_ok());
+        }
+    }
+}
 
 /// What is written means to another parser what was read, and is read back the same.
 fn json(input: &[u8]) {

@@ -20,7 +20,7 @@ pub struct Target {
     pub seeds: fn() -> Vec<Vec<u8>>,
 }
 
-pub static TARGETS: [Target; 22] = [
+pub static TARGETS: [Target; 23] = [
     names::HOST,
     names::DNS,
     names::PATH,
@@ -35,6 +35,7 @@ pub static TARGETS: [Target; 22] = [
     messages::JSON,
     messages::MCP,
     messages::EVENTS,
+    messages::MODEL,
     scanning::SCAN,
     scanning::REDACT,
     files::ALLOWLIST,

@@ -72,8 +72,7 @@ impl Permit {
     /// Whether any entry of this request's host is a model's API. Its other paths take the same keys.
     pub fn is_for_model_host(&self) -> Result<bool, Refusal> {
         let rules = self.0.gate.policy.load();
-        let entries = self.0.identity.profile_in(&rules)?.entries_for(self.ask().host());
-        Ok(entries.iter().any(|entry| entry.terms.api.is_some()))
+        Ok(self.0.identity.profile_in(&rules)?.model_api_of(self.ask().host()).is_some())
     }
 
     /// Whether the user gave the run this very value with `--env`.

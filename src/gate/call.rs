@@ -6,7 +6,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde_json::value::RawValue;
 
-use super::{Client, Held, Permit, Refused, reads};
+use super::{Client, Held, Permit, Refused};
 use crate::audit::{Kind, Subject};
 use crate::json::{self, Json};
 use crate::policy::{AfterSensitive, Ask, Call, Profile, Reason, Refusal, ShownCall, ToolGrant};
@@ -68,7 +68,7 @@ impl Client {
             .iter()
             .any(|grant| grant.entry.terms.after_sensitive != AfterSensitive::Deny);
         if !is_open && self.identity().reads().is_some_and(|reads| reads.has_happened()) {
-            return Err(reads::refusal(&format_args!("tool server {server}")));
+            return Err(Refusal::after_sensitive_read(&format_args!("tool server {server}")));
         }
         let scan = self.lexicon().scan(whole.as_bytes());
         match (scan.found.first(), scan.fault) {

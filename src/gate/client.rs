@@ -10,8 +10,8 @@ use tokio::sync::Notify;
 
 use super::account::Seat;
 use super::exchange::Exchange;
-use super::{Gate, Identity, Permit, Refused, findings, reads};
-use crate::audit::{Actor, Event, Id, Kind, Subject};
+use super::{Gate, Identity, Permit, Refused, findings};
+use crate::audit::{Event, Id, Kind, Subject};
 use crate::os::Share;
 use crate::os::SlowLock;
 use crate::policy::{AfterSensitive, Ask, HostPattern, Mode, Profile, Reason, Refusal, Ruling};
@@ -158,12 +158,11 @@ impl Client {
             ..identity.event(kind)
         };
         let event = event.refused(&refusal);
-        if self.gate.flood.folds(Actor { agent: identity.payer().into(), ..identity.actor.clone() }, &event) {
-            self.gate.alerts.observe(&event);
-        } else {
+        if !self.gate.folds_denial(&identity, &event) {
             self.gate.log.note_and_write(&event).await;
         }
-        Refused { id, host: subject.host.cloned(), refusal }
+        let api = subject.host.and_then(|host| identity.profile_in(&policy).ok()?.model_api_of(host));
+        Refused { id, host: subject.host.cloned(), refusal, is_model_api: api.is_some() }
     }
 
     /// Completes when a reload, an expiry, a revocation or a block takes away what this client was given.
@@ -252,7 +251,7 @@ impl Client {
             AfterSensitive::Allow => {}
             AfterSensitive::Review if ask.is_reviewable() => {}
             _ if follows_a_read && !is_prelude => {
-                return Err(reads::refusal(ask.target()).by(&ruling.entry.citation));
+                return Err(Refusal::after_sensitive_read(ask.target()).by(&ruling.entry.citation));
             }
             _ => {}
         }

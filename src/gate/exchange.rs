@@ -8,7 +8,7 @@ use aws_lc_rs::digest::Context;
 use jiff::Timestamp;
 
 use super::account::Account;
-use super::{Gate, Identity, Permit, Refused, findings, reads};
+use super::{Gate, Identity, Permit, Refused, findings};
 use crate::audit::{Event, Id, Kind, Outcome, Verdict};
 use crate::os::SlowLock;
 use crate::policy::{AfterSensitive, Ask, Mode, Policy, Profile, Reason, Refusal, Ruling};
@@ -131,6 +131,15 @@ impl Exchange {
             let detail = format!("{host} is now in mode {}; connect again", ruling.mode());
             return Err(Refusal::new(Reason::HostNotAllowed, detail));
         }
+        let is_websocket = self.ask.request().is_some_and(|request| request.websocket);
+        let read_as = self.ruling.entry.terms.api.filter(|_| self.ruling.is_enforced);
+        if is_websocket
+            && ruling.is_enforced
+            && ruling.entry.terms.api.is_some_and(|api| read_as != Some(api))
+        {
+            let detail = format!("the messages to {host} are now read as a model's requests; connect again");
+            return Err(Refusal::new(Reason::HostNotAllowed, detail));
+        }
         let Some(address) = address else { return Ok(ruling) };
         if let Some(destination) = self.ask.destination()
             && self.gate.is_own_listener(SocketAddr::new(address, destination.port))
@@ -156,7 +165,11 @@ impl Exchange {
             AfterSensitive::Review => progress.is_cleared_after_read,
             AfterSensitive::Allow => true,
         };
-        if self.follows_a_read() && !is_allowed { Err(reads::refusal(self.ask.target())) } else { Ok(()) }
+        if self.follows_a_read() && !is_allowed {
+            Err(Refusal::after_sensitive_read(self.ask.target()))
+        } else {
+            Ok(())
+        }
     }
 
     /// Tells the alerts of what has been sent, so that a spike does not wait for the end of a tunnel.

@@ -12,11 +12,13 @@ mod findings;
 mod flood;
 mod identity;
 mod permit;
+mod provider;
 mod reads;
 mod review;
 mod reviewer;
 mod room;
 mod roster;
+mod signed_blocks;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -66,6 +68,8 @@ pub struct Refused {
     pub id: Id,
     pub host: Option<Host>,
     pub refusal: Refusal,
+    /// Whether the host is a model's API, whose clients look for an error in the vendors' form.
+    pub is_model_api: bool,
 }
 
 impl Gate {
@@ -184,6 +188,16 @@ impl Gate {
         self.report_floods();
         self.alerts.close();
         self.log.seal()
+    }
+
+    /// Whether a denial is part of a flood, and has been counted instead of getting an event of its own.
+    fn folds_denial(&self, identity: &Identity, denial: &Event) -> bool {
+        let is_folded =
+            self.flood.folds(Actor { agent: identity.payer().into(), ..identity.actor.clone() }, denial);
+        if is_folded {
+            self.alerts.observe(denial);
+        }
+        is_folded
     }
 
     fn note_policy(&self, policy: &Policy, detail: &str, verdict: Option<Verdict>) {

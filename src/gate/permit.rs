@@ -220,7 +220,8 @@ impl Permit {
     pub fn refuse(&self, refusal: Refusal) -> Refused {
         let refusal = findings::without_secrets(refusal, &self.lexicon());
         let refusal = self.0.progress.lock().refusal.get_or_insert(refusal).clone();
-        Refused { id: self.0.id, host: Some(self.0.ask.host().clone()), refusal }
+        let is_model_api = self.is_for_model_host().unwrap_or(false);
+        Refused { id: self.0.id, host: Some(self.0.ask.host().clone()), refusal, is_model_api }
     }
 
     /// They are the agent's choice, and must neither bloat the log nor bring a secret into it.

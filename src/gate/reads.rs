@@ -11,7 +11,7 @@ use super::Gate;
 use crate::alert::Alerts;
 use crate::audit::{Actor, Event, Kind, Log, Subject};
 use crate::os;
-use crate::policy::{Ask, Reason, Refusal};
+use crate::policy::Ask;
 
 const MAX_LOGGED_FILES: usize = 1000;
 
@@ -100,11 +100,4 @@ impl Reads {
     fn event(&self, kind: Kind) -> Event<'_> {
         Event { actor: Some(&self.actor), profile: Some(&self.profile), ..Event::new(kind) }
     }
-}
-
-pub(super) fn refusal(target: &dyn std::fmt::Display) -> Refusal {
-    let detail = format!(
-        "this run has opened a sensitive input, so nothing more goes to {target}; its entry's `after_sensitive` can allow that"
-    );
-    Refusal::new(Reason::SensitiveRead, detail)
 }

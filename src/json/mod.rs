@@ -1,5 +1,6 @@
 //! JSON that is passed on: its keys keep their order and its numbers their digits, and it has only one reading.
 
+mod lazy;
 mod read;
 #[cfg(test)]
 mod tests;
@@ -9,6 +10,7 @@ use std::fmt::{self, Write};
 use icu_properties::props::{DefaultIgnorableCodePoint, GeneralCategory};
 use icu_properties::{CodePointMapData, CodePointSetData};
 
+pub use lazy::{Document, Member, Node, Shape};
 pub use read::Unreadable;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]

@@ -21,6 +21,8 @@ pub enum Unreadable {
     TooDeep,
     #[error("it has more than {0} values")]
     TooMany(usize),
+    #[error("it has an object with more than {0} keys")]
+    TooManyKeys(usize),
 }
 
 impl Json {

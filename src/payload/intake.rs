@@ -15,6 +15,7 @@ use crate::gate::{Permit, Refused};
 use crate::os::root_cause;
 use crate::policy::{Reason, Refusal};
 
+const PIECE: usize = 128 << 10;
 const LINGER: Duration = Duration::from_secs(2);
 
 pub struct Intake {
@@ -42,7 +43,8 @@ impl Intake {
     }
 
     pub fn of_bytes(body: Bytes, permit: &Permit) -> Self {
-        let (size, unread) = (body.len() as u64, [Frame::data(body)].into());
+        let size = body.len() as u64;
+        let unread = body.chunks(PIECE).map(|piece| Frame::data(body.slice_ref(piece))).collect();
         Self { unread, body: None, version: Version::default(), permit: permit.clone(), size }
     }
 

@@ -3,6 +3,7 @@
 mod grpc;
 mod head;
 mod intake;
+mod model_request;
 mod scanning;
 mod sieve;
 mod spool;
@@ -13,11 +14,12 @@ mod websocket;
 #[cfg(any(test, fuzzing))]
 pub use grpc::Envelopes;
 pub use intake::discard_upload;
+pub use model_request::ClientMessage;
 pub use scanning::Scanning;
-pub use sieve::{Sieve, Sifted, sift};
+pub use sieve::{Sieve, Sifted, sift, sifted_pieces};
 pub use stall::unless_stalled;
 pub use upload::Upload;
-pub use websocket::Messages;
+pub use websocket::{MessageKind, Messages, closing_frames};
 
 /// A body or a message is held until it ends or is this long, so that no part of most refused ones leaves.
 const HOLD: usize = 1 << 20;

@@ -6,7 +6,7 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures_util::{StreamExt, stream};
+use futures_util::{Stream, StreamExt, stream};
 use http::HeaderMap;
 use hyper::body::{Body, Frame, SizeHint};
 use tokio::io::AsyncRead;
@@ -112,6 +112,19 @@ where
     R: AsyncRead + Unpin + Send,
     S: Sieve,
 {
+    StreamReader::new(sifted_pieces(reader, sieve, permit))
+}
+
+/// Each item is what the sieve let go at once. An error that is a refusal has a `Refused` inside.
+pub fn sifted_pieces<R, S>(
+    reader: R,
+    sieve: S,
+    permit: Permit,
+) -> impl Stream<Item = io::Result<Bytes>> + Unpin + Send + use<R, S>
+where
+    R: AsyncRead + Unpin + Send,
+    S: Sieve,
+{
     let pieces = stream::unfold(Some((ReaderStream::new(reader), sieve, permit)), async |state| {
         let (mut pieces, mut sieve, permit) = state?;
         let piece = pieces.next().await;
@@ -121,5 +134,5 @@ where
         });
         Some((shown, (pace == Pace::More).then_some((pieces, sieve, permit))))
     });
-    StreamReader::new(Box::pin(pieces.fuse()))
+    Box::pin(pieces.fuse())
 }

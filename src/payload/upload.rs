@@ -16,9 +16,9 @@ use tokio::time::timeout;
 
 use super::intake::Intake;
 use super::spool::Spool;
-use super::{HOLD, Scanning, Sifted, grpc, head, unless_stalled};
+use super::{HOLD, Scanning, Sifted, grpc, head, model_request, unless_stalled};
 use crate::gate::{Held, Permit, Refused};
-use crate::policy::{OnSecret, Refusal};
+use crate::policy::{OnSecret, Refusal, model_api};
 use crate::scan::{self, Coding, Unscannable};
 
 /// How long a body may be silent before its beginning is sent: with a length, without, and as messages.
@@ -56,6 +56,9 @@ impl Upload {
         let permit = self.permit.clone();
         permit.begin_excerpt(|| head::shown(&permit, head), &[]);
         head::screen(&permit, head)?;
+        if permit.entry().terms.api.is_some() {
+            permit.check_readable(model_api::check_query(head.uri.query().unwrap_or_default()))?;
+        }
         if self.intake.is_some() || !permit.review_causes().is_empty() {
             Box::pin(self.hold(head, has_left)).await?;
         }
@@ -65,7 +68,13 @@ impl Upload {
     async fn hold(&mut self, head: &mut Parts, has_left: &(dyn Fn() -> bool + Sync)) -> Result<(), Refusal> {
         let (permit, envelopes) = (self.permit.clone(), grpc::scanning(&self.permit, &head.headers));
         let is_stream = envelopes.is_some();
-        if let Some(mut intake) = self.intake.take() {
+        if let Some(api) = permit.entry().terms.api
+            && let Some(mut intake) = self.intake.take()
+        {
+            let body = model_request::clear_body(&permit, api, head, &mut intake).await?;
+            self.rest = Some(Intake::of_bytes(body, &permit).boxed_unsync());
+            self.is_sized = true;
+        } else if let Some(mut intake) = self.intake.take() {
             if permit.entry().terms.on_secret == OnSecret::Redact && permit.is_enforced() {
                 decompress_for_redaction(&permit, head, &mut intake).await?;
             }

@@ -11,11 +11,20 @@ const RESERVED: u8 = 0x70;
 const CONTROL: u8 = 0x08;
 const CONTINUATION: u8 = 0;
 const TEXT: u8 = 1;
+const CLOSE: u8 = 8;
 const MAX_CONTROL: u64 = 125;
+const POLICY_VIOLATION: u16 = 1008;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum MessageKind {
+    Text,
+    Binary,
+    /// A ping, a pong or a close.
+    Control,
+}
 
 /// No extension may have been agreed on.
 pub struct Messages<F, S> {
-    /// It is told whether the message is text.
     sieve_for: F,
     unread: BytesMut,
     frame: Option<Header>,
@@ -39,7 +48,7 @@ struct Message<S> {
     cleared: BytesMut,
 }
 
-impl<F: FnMut(bool) -> Option<S> + Send + Unpin + 'static, S: Sieve> Messages<F, S> {
+impl<F: FnMut(MessageKind) -> Option<S> + Send + Unpin + 'static, S: Sieve> Messages<F, S> {
     pub fn new(sieve_for: F) -> Self {
         Self { sieve_for, unread: BytesMut::new(), frame: None, message: None, control: None }
     }
@@ -60,19 +69,20 @@ impl<F: FnMut(bool) -> Option<S> + Send + Unpin + 'static, S: Sieve> Messages<F,
             ));
         }
         if opcode != CONTINUATION {
-            let message = Message {
-                opcode,
-                key: header.key,
-                sieve: (self.sieve_for)(opcode == TEXT),
-                cleared: BytesMut::new(),
+            let kind = match opcode {
+                TEXT => MessageKind::Text,
+                _ if is_control => MessageKind::Control,
+                _ => MessageKind::Binary,
             };
+            let message =
+                Message { opcode, key: header.key, sieve: (self.sieve_for)(kind), cleared: BytesMut::new() };
             *(if is_control { &mut self.control } else { &mut self.message }) = Some(message);
         }
         Ok(Some(header))
     }
 }
 
-impl<F: FnMut(bool) -> Option<S> + Send + Unpin + 'static, S: Sieve> Sieve for Messages<F, S> {
+impl<F: FnMut(MessageKind) -> Option<S> + Send + Unpin + 'static, S: Sieve> Sieve for Messages<F, S> {
     /// A message that is cut off is dropped.
     fn pass(&mut self, piece: Bytes, _: Pace) -> Result<Bytes, Refusal> {
         self.unread.extend_from_slice(&piece);
@@ -107,22 +117,34 @@ impl<S: Sieve> Message<S> {
         if !is_last && self.cleared.len() < HOLD {
             return Ok(());
         }
-        let (mut payload, masked) = (self.cleared.split(), if self.key.is_some() { 0x80 } else { 0 });
-        out.put_u8(std::mem::replace(&mut self.opcode, CONTINUATION) | if is_last { FINAL } else { 0 });
-        match payload.len() {
-            length @ ..126 => out.put_u8(masked | length as u8),
-            length @ ..0x1_0000 => {
-                out.extend([masked | 126].into_iter().chain((length as u16).to_be_bytes()))
-            }
-            length => out.extend([masked | 127].into_iter().chain((length as u64).to_be_bytes())),
-        }
-        if let Some(mut key) = self.key {
-            out.extend(key);
-            apply(&mut key, &mut payload);
-        }
-        out.extend_from_slice(&payload);
+        let first = std::mem::replace(&mut self.opcode, CONTINUATION) | if is_last { FINAL } else { 0 };
+        write_frame(first, self.key, self.cleared.split(), out);
         Ok(())
     }
+}
+
+/// A server's last text message, and a close frame which says that a policy was broken.
+pub fn closing_frames(text: &str, reason: &str) -> Bytes {
+    let mut out = BytesMut::new();
+    write_frame(FINAL | TEXT, None, text.into(), &mut out);
+    let status = [&POLICY_VIOLATION.to_be_bytes(), reason.as_bytes()].concat();
+    write_frame(FINAL | CLOSE, None, status[..].into(), &mut out);
+    out.freeze()
+}
+
+fn write_frame(first: u8, key: Option<[u8; 4]>, mut payload: BytesMut, out: &mut BytesMut) {
+    let masked = if key.is_some() { 0x80 } else { 0 };
+    out.put_u8(first);
+    match payload.len() {
+        length @ ..126 => out.put_u8(masked | length as u8),
+        length @ ..0x1_0000 => out.extend([masked | 126].into_iter().chain((length as u16).to_be_bytes())),
+        length => out.extend([masked | 127].into_iter().chain((length as u64).to_be_bytes())),
+    }
+    if let Some(mut key) = key {
+        out.extend(key);
+        apply(&mut key, &mut payload);
+    }
+    out.extend_from_slice(&payload);
 }
 
 /// Also returns how many bytes follow the header.

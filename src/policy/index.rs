@@ -45,6 +45,6 @@ impl<T: Clone> HostIndex<T> {
 }
 
 /// `b.c` and then `c`, for `a.b.c`.
-fn parents(name: &str) -> impl Iterator<Item = &str> {
+pub(super) fn parents(name: &str) -> impl Iterator<Item = &str> {
     name.match_indices('.').map(|(dot, _)| &name[dot + 1..])
 }

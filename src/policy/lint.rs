@@ -4,7 +4,20 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::{Ask, Citation, Deny, Destination, Entry, HostPattern, Mode, PathPattern, Profile, Terms, doh};
+use super::model_api::misspelled_tool;
+use super::{
+    Ask, Citation, Deny, Destination, Entry, HostPattern, Mode, ModelApi, PathPattern, Profile, Terms, doh,
+};
+
+/// Routes on which a model takes URLs and tools.
+const MODEL_PATHS: [&str; 6] = [
+    "/v1/chat/completions",
+    "/v1/messages",
+    "/v1/messages/batches",
+    "/v1/responses",
+    "/v1beta/interactions",
+    "/v1beta/models/any:generateContent",
+];
 
 pub struct Finding {
     pub entry: Arc<Citation>,
@@ -73,6 +86,13 @@ impl Profile {
                 "mode",
                 format!("it cannot see requests, so the `paths` of the deny at {source} do not hold"),
             ))
+        } else if let Some(api) = self.unread_model_api(entry) {
+            let fault = format!(
+                "{host} is a model's API, which an agent can have contact any URL; give it an entry with api = \"{api}\""
+            );
+            Some(("host", fault))
+        } else if let Some(meant) = entry.terms.provider_tools.iter().find_map(|name| misspelled_tool(name)) {
+            Some(("provider_tools", format!("one of these names allows nothing; did you mean {meant}?")))
         } else if entry.host.is_open_to_anyone() {
             Some(("host", format!("anyone can get a name under {host}, and receive uploads there")))
         } else {
@@ -87,6 +107,16 @@ impl Profile {
         }
         let own = self.denies().iter().filter(|deny| !deny.citation.source.starts_with("preset "));
         own.filter(|deny| !deny.paths.is_empty()).find(|deny| deny.names(&entry.host.example()))
+    }
+
+    /// The API of a model that an entry without `api` lets the agent send requests to.
+    fn unread_model_api(&self, entry: &Entry) -> Option<ModelApi> {
+        let host = entry.host.example();
+        let api = self.model_api_of(&host).or(ModelApi::of_host(&host))?;
+        let takes_requests = entry.terms.methods.admit(&http::Method::POST) || entry.terms.websocket;
+        let covers_a_model =
+            entry.paths.iter().any(|pattern| MODEL_PATHS.iter().any(|path| pattern.might_match(path)));
+        (entry.terms.api.is_none() && takes_requests && covers_a_model).then_some(api)
     }
 
     /// An entry that might take another spelling of the path of this tool server.

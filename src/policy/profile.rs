@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use super::choice::{decide_request, first_unexpired, on_port};
 use super::deny::Denies;
 use super::index::HostIndex;
-use super::{Ask, Deny, Entry, Host, Oversight, Ration, Reason, Refusal, Tools, doh, non_public};
+use super::{Ask, Deny, Entry, Host, ModelApi, Oversight, Ration, Reason, Refusal, Tools, doh, non_public};
 
 /// All the rules of one task.
 pub struct Profile {
@@ -74,6 +74,11 @@ impl Profile {
     /// Those that the host would be judged by.
     pub fn entries_for(&self, host: &Host) -> &[Arc<Entry>] {
         self.allowed.closest(host).map_or(&[], Vec::as_slice)
+    }
+
+    /// The model API that an entry says the host speaks.
+    pub fn model_api_of(&self, host: &Host) -> Option<ModelApi> {
+        self.entries_for(host).iter().find_map(|entry| entry.terms.api)
     }
 
     pub fn has_expiry_between(&self, after: Timestamp, until: Timestamp) -> bool {

@@ -45,6 +45,9 @@ pub enum Reason {
     ReviewDenied,
     RefNotAllowed,
     ToolNotAllowed,
+    ProviderUrlNotAllowed,
+    ProviderToolNotAllowed,
+    AmbiguousRequest,
     AgentBlocked,
     BadRequest,
     AuthRequired,
@@ -86,6 +89,13 @@ impl Refusal {
         Self::new(Reason::BadRequest, fault.to_string())
     }
 
+    pub fn after_sensitive_read(target: &dyn std::fmt::Display) -> Self {
+        let detail = format!(
+            "this run has opened a sensitive input, so nothing more goes to {target}; its entry's `after_sensitive` can allow that"
+        );
+        Self::new(Reason::SensitiveRead, detail)
+    }
+
     pub fn rate_limited(detail: String, wait: Duration) -> Self {
         Self { retry_after: Some(wait.as_secs_f64().ceil() as u32), ..Self::new(Reason::RateLimited, detail) }
     }
@@ -123,6 +133,9 @@ impl Reason {
             Self::ReviewDenied => "review_denied",
             Self::RefNotAllowed => "ref_not_allowed",
             Self::ToolNotAllowed => "tool_not_allowed",
+            Self::ProviderUrlNotAllowed => "provider_url_not_allowed",
+            Self::ProviderToolNotAllowed => "provider_tool_not_allowed",
+            Self::AmbiguousRequest => "ambiguous_request",
             Self::AgentBlocked => "agent_blocked",
             Self::BadRequest => "bad_request",
             Self::AuthRequired => "auth_required",

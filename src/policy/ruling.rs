@@ -123,6 +123,8 @@ impl Reason {
                 | Self::RedirectNotAllowed
                 | Self::ResponseTooLarge
                 | Self::UploadTooLarge
+                | Self::ProviderToolNotAllowed
+                | Self::AmbiguousRequest
         )
     }
 }

@@ -123,7 +123,7 @@ impl Reach {
 
 impl HostPattern {
     /// Whether it matches every host that `other` does.
-    fn includes(&self, other: &Self) -> bool {
+    pub(super) fn includes(&self, other: &Self) -> bool {
         self == other || (matches!(self, Self::Beneath(_)) && self.covers(other.base()))
     }
 }

@@ -147,17 +147,20 @@ fn clean_response(
         StreamBody::new(futures_util::stream::empty()).boxed_unsync()
     } else if body.is_end_stream() {
         body.boxed_unsync()
-    } else if let Some(masking) = masking {
-        let body = masking.body(&mut head.headers, body.boxed_unsync())?;
-        upstream::redact(permit, &mut head, body)?
     } else {
-        upstream::redact(permit, &mut head, body.boxed_unsync())?
+        let mut body = body.boxed_unsync();
+        if let Some(masking) = masking {
+            body = masking.body(&mut head.headers, body)?;
+        }
+        let body = upstream::redact(permit, &mut head, body)?;
+        upstream::note_signed_blocks(permit, &mut head, body)?
     };
     if head.status == StatusCode::NO_CONTENT && to == Version::HTTP_2 {
         // nghttp2 takes it for a protocol error.
         head.headers.remove(CONTENT_LENGTH);
     }
     let mut response = Response::from_parts(head, body);
+    problem::explain_provider_domains(permit, &mut response);
     if response.status() == StatusCode::UNAUTHORIZED {
         problem::explain_stripping(permit, &mut response);
     }

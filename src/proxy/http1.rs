@@ -12,13 +12,11 @@ use hyper::server::conn::http1::{Builder, Parts};
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
-use tokio_util::either::Either;
 
 use super::handler::{Handler, Handover};
 use super::muffle::{Muffled, Turn};
 use super::quiet::Connected;
-use super::{Broken, HEAD_TIMEOUT, MAX_HEAD, problem, relay};
-use crate::payload::{Messages, Scanning, sift};
+use super::{Broken, HEAD_TIMEOUT, MAX_HEAD, problem, websocket};
 
 /// Returns the tunnel, with the bytes that came early for it, if the last request was a CONNECT that got a 200.
 pub async fn serve<S>(handler: Arc<Handler>, stream: S) -> Result<Option<(Connected, Bytes)>, Broken>
@@ -31,18 +29,8 @@ where
         (Ok(()), Some(Handover::Tunnel(tunnel))) => return Ok(Some((tunnel, early))),
         (Ok(()), Some(Handover::WebSocket(permit, origin))) => {
             let (reader, writer) = tokio::io::split(stream);
-            let (reader, held) = (io::Cursor::new(early).chain(reader), permit.clone());
-            let reader = match permit.is_enforced() {
-                true => Either::Left(sift(
-                    reader,
-                    Messages::new(move |_| Some(Scanning::message(&held))),
-                    permit.clone(),
-                )),
-                false => Either::Right(reader),
-            };
-            return relay::both_ways(&permit, (reader, writer), tokio::io::split(origin), None)
-                .await
-                .map(|()| None);
+            let reader = io::Cursor::new(early).chain(reader);
+            return websocket::carry(&permit, reader, writer, origin).await.map(|()| None);
         }
         (Ok(()), None) => {}
         (Err(error), _) if error.is_parse() => {

@@ -128,6 +128,10 @@ fn describe(Entry { paths, terms, citation, .. }: &Entry, host: &HostPattern, po
     if !terms.forward_headers.is_empty() {
         entry["forward_headers"] = terms.forward_headers.iter().map(ToString::to_string).collect();
     }
+    if let Some(api) = terms.api {
+        entry["api"] = json!(api);
+        entry["provider_tools"] = json!(terms.provider_tools);
+    }
     if let Some(refs) = &terms.git_push {
         entry["git_push"] = refs.iter().map(ToString::to_string).collect();
     }

@@ -23,6 +23,7 @@ mod spares;
 #[cfg(target_os = "linux")]
 mod splice;
 mod tunnel;
+mod websocket;
 
 use std::io;
 use std::net::IpAddr;

@@ -46,6 +46,22 @@ pub fn to_http1_bytes(refused: &Refused) -> Vec<u8> {
     [&bytes[..], b"\r\n", &body].concat()
 }
 
+/// The event with which a model's WebSocket reports a failed request.
+pub fn websocket_event(refused: &Refused) -> String {
+    let error = ModelError::new(refused.refusal.reason.code(), &refused.refusal.detail);
+    let status = status(refused).as_u16();
+    serde_json::json!({"type": "error", "status": status, "error": error, "id": refused.id}).to_string()
+}
+
+/// Tells the agent that its request was changed on the way.
+pub fn explain_provider_domains(permit: &Permit, response: &mut Response) {
+    let domains = permit.provider_domains();
+    if !domains.is_empty() {
+        let hint = format!("egressd held the provider's tools to these hosts: {}", domains.join(", "));
+        response.headers_mut().insert(HINT, header_text(&hint));
+    }
+}
+
 /// An origin's 401 blames the client for credentials that the client did send.
 pub fn explain_stripping(permit: &Permit, response: &mut Response) {
     let mut names = permit.stripped();
@@ -87,6 +103,22 @@ struct Problem<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     host: Option<&'a Host>,
     id: Id,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    error: Option<ModelError<'a>>,
+}
+
+/// An error where the SDKs of Anthropic, OpenAI and Google look for one.
+#[derive(Serialize)]
+struct ModelError<'a> {
+    r#type: &'a str,
+    code: &'a str,
+    message: String,
+}
+
+impl<'a> ModelError<'a> {
+    fn new(code: &'a str, detail: &str) -> Self {
+        Self { r#type: "egressd_error", code, message: format!("egressd: {detail}") }
+    }
 }
 
 impl<'a> Problem<'a> {
@@ -99,6 +131,7 @@ impl<'a> Problem<'a> {
             detail,
             host,
             id,
+            error: None,
         }
     }
 
@@ -112,7 +145,7 @@ impl<'a> Problem<'a> {
     }
 }
 
-fn render(Refused { id, host, refusal }: &Refused) -> (HeaderMap, Bytes) {
+fn render(Refused { id, host, refusal, is_model_api }: &Refused) -> (HeaderMap, Bytes) {
     let (code, (status, error)) = (refusal.reason.code(), classify(refusal.reason));
     let mut headers = HeaderMap::new();
     headers.insert(REASON, HeaderValue::from_static(code));
@@ -123,7 +156,9 @@ fn render(Refused { id, host, refusal }: &Refused) -> (HeaderMap, Bytes) {
         headers.insert(PROXY_AUTHENTICATE, HeaderValue::from_static("Basic realm=\"egressd\""));
     }
     headers.extend(refusal.retry_after.map(|seconds| (RETRY_AFTER, seconds.into())));
-    let body = Problem::new(code, status, &refusal.detail, host.as_ref(), *id).describe_in(&mut headers);
+    let error = is_model_api.then(|| ModelError::new(code, &refusal.detail));
+    let problem = Problem { error, ..Problem::new(code, status, &refusal.detail, host.as_ref(), *id) };
+    let body = problem.describe_in(&mut headers);
     (headers, body)
 }
 
@@ -148,6 +183,9 @@ fn classify(reason: Reason) -> (StatusCode, &'static str) {
         | Reason::DohBlocked
         | Reason::Bypass
         | Reason::ToolNotAllowed
+        | Reason::ProviderUrlNotAllowed
+        | Reason::ProviderToolNotAllowed
+        | Reason::AmbiguousRequest
         | Reason::AgentBlocked
         | Reason::BudgetSpent
         | Reason::SecretFound

@@ -16,6 +16,7 @@ mod query;
 mod redacted;
 mod resolver;
 mod route;
+mod signed;
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -35,6 +36,7 @@ pub use masked::Masking;
 pub use parent::{Exception, Parent};
 pub use redacted::{ask_for_redaction, redact, redact_messages};
 pub use resolver::Resolved;
+pub use signed::{note_signed_blocks, note_signed_messages};
 
 use crate::gate::Permit;
 use crate::os::{Share, root_cause};

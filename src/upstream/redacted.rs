@@ -9,7 +9,7 @@ use http_body_util::BodyExt;
 use super::decoded::{AnyBody, decoded};
 use super::inject::ask_for_plain_text;
 use crate::gate::{Permit, Room};
-use crate::payload::{Messages, Sieve, Sifted};
+use crate::payload::{MessageKind, Messages, Sieve, Sifted};
 use crate::policy::{Reason, Refusal};
 use crate::scan::{Pace, Redactor};
 
@@ -68,7 +68,7 @@ pub fn redact(permit: &Permit, head: &mut Parts, body: AnyBody) -> Result<AnyBod
 /// For the server's side of a WebSocket.
 pub fn redact_messages(permit: &Permit) -> Option<impl Sieve + use<>> {
     let permit = applies(permit).then(|| permit.clone())?;
-    Some(Messages::new(move |is_text: bool| is_text.then(|| Redacting::new(&permit, Some(true)))))
+    Some(Messages::new(move |kind| (kind == MessageKind::Text).then(|| Redacting::new(&permit, Some(true)))))
 }
 
 impl Redacting {

@@ -22,6 +22,7 @@ mod identity;
 mod lab;
 mod lifecycle;
 mod manual;
+mod models;
 mod monitoring;
 mod payloads;
 mod presets;

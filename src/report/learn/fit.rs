@@ -9,7 +9,7 @@ use jiff::Timestamp;
 
 use super::need::Need;
 use crate::policy::{
-    Ask, Destination, Entry, Host, HostPattern, Methods, PathPattern, Profile, Request, Scheme,
+    Ask, Destination, Entry, Host, HostPattern, Methods, ModelApi, PathPattern, Profile, Request, Scheme,
 };
 use crate::report::{probe, some_of};
 
@@ -26,11 +26,12 @@ pub fn entries(
     for (port, need) in needs.into_iter().filter(|(_, need)| need.count > 0) {
         let beside: Vec<_> = present.iter().filter(|entry| entry.ports.contains(&port)).collect();
         let site = Site { destination: Destination { host: host.clone(), port }, beside, now };
+        let api = profile.model_api_of(host).or(ModelApi::of_host(host));
         match need
             .requests
             .spellings()
             .iter()
-            .find_map(|paths| site.fit(need.entries(host, port, *paths), &need))
+            .find_map(|paths| site.fit(need.entries(host, port, *paths, api), &need))
         {
             Some(entries) => drafted.extend(entries),
             None => {

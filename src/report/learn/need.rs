@@ -7,7 +7,8 @@ use http::Method;
 use super::requests::{Paths, Requests};
 use crate::config::parse_method;
 use crate::policy::{
-    BodySize, Entry, Host, HostPattern, Methods, Mode, PathPattern, Request, Terms, is_read, non_public,
+    BodySize, Entry, Host, HostPattern, Methods, Mode, ModelApi, PathPattern, Request, Terms, is_read,
+    non_public,
 };
 use crate::report::draft::unsigned;
 use crate::report::{Exchange, some_of};
@@ -57,13 +58,20 @@ impl Need {
     }
 
     /// No two have a method in common, so they cannot tie with each other.
-    pub fn entries(&self, host: &Host, port: u16, paths: Paths) -> Vec<(Entry, Vec<String>)> {
+    pub fn entries(
+        &self,
+        host: &Host,
+        port: u16,
+        paths: Paths,
+        api: Option<ModelApi>,
+    ) -> Vec<(Entry, Vec<String>)> {
         let usual = Terms::default();
         let room = |seen: u64, cap: u64| if seen > cap { seen.saturating_mul(2) } else { cap };
         let terms = Terms {
             mode: if self.is_tcp { Mode::Tcp } else { Mode::Inspect },
             max_upload: room(self.bytes_out, usual.max_upload),
             max_response: room(self.bytes_in, usual.max_response),
+            api: api.filter(|_| !self.is_tcp),
             ..usual
         };
         let entry = |paths, terms| unsigned(HostPattern::Exact(host.clone()), port, paths, terms);

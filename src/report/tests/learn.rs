@@ -14,6 +14,12 @@ fn learn_from(entries: &[&str], texts: &[impl AsRef<str>]) -> Drafts {
 }
 
 #[test]
+fn a_draft_for_a_models_host_has_its_requests_read() {
+    let drafts = learn_from(&[], &["CONNECT api.openai.com:443"]);
+    assert_eq!(outline(&drafts), ["api.openai.com api=openai"]);
+}
+
+#[test]
 fn entries_have_what_the_log_shows_and_no_more() {
     let drafts = learn_from(
         &[],

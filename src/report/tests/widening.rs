@@ -38,6 +38,12 @@ fn each_kind_of_widening_is_named_and_its_reverse_is_not() {
         ("expires = 2001-01-01", "", "expires: allows what had expired"),
         ("addresses = ['10.0.0.0/24']", "addresses = ['10.0.0.0/8']", "addresses: adds 10.0.0.0/8"),
         ("", "forward_headers = ['cookie']", "forward_headers: adds cookie"),
+        ("api = 'openai'", "", "api: no longer reads"),
+        (
+            "api = 'openai'",
+            "api = 'openai'; provider_tools = ['web_search']",
+            "provider_tools: adds web_search",
+        ),
         ("max_upload = 1", "max_upload = 2", "max_upload: 2 bytes in place of 1"),
         ("max_response = 1", "", "max_response:"),
         (" | deny host = 'b.test'", "", "deny: no longer denies b.test"),

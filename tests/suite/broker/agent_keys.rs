@@ -46,7 +46,7 @@ fn a_key_that_the_agent_brings_is_refused_wherever_it_is() {
     {
         let rig = rig();
         let ran = send_in_every_place(&rig, flags, "KEY=somebody-elses-key");
-        assert_eq!(ran.out.matches("key_not_allowed").count(), PLACES.len(), "{ran:#?}");
+        assert_eq!(ran.out.matches(r#""reason":"key_not_allowed""#).count(), PLACES.len(), "{ran:#?}");
         assert!(ran.err.contains(fix), "{ran:#?}");
         rig.assert_nothing_left();
         assert!(!rig.cli("log show --state-dir state --json").out.contains("somebody-elses-key"));
@@ -76,7 +76,7 @@ fn a_passed_key_carries_no_other_key_with_it() {
         curl -s -H "x-api-key: theirs, $KEY" https://a.test:PORT/
         curl -s "https://a.test:PORT/?key=$KEY;key=theirs""#;
     let ran = Ran::of(rig.command("--env KEY", script).env("KEY", OWN_KEY)).ok();
-    assert_eq!(ran.out.matches("key_not_allowed").count(), 4, "{ran:#?}");
+    assert_eq!(ran.out.matches(r#""reason":"key_not_allowed""#).count(), 4, "{ran:#?}");
     rig.assert_nothing_left();
 }
 

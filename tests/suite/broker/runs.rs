@@ -90,7 +90,7 @@ fn a_secret_is_one_runs_alone_on_a_shared_gateway() {
 fn a_preset_knows_where_its_secret_goes() {
     let rig = rig("");
     // The real host's name, at the lab's origin and on its port.
-    rig.write("allow.toml", rig.allow("api.anthropic.com", ""));
+    rig.write("allow.toml", rig.allow("api.anthropic.com", "api = 'anthropic'"));
     let code = "import anthropic
 client = anthropic.Anthropic(base_url='https://api.anthropic.com:PORT', max_retries=0)
 client.messages.with_raw_response.create(model='m', max_tokens=1, messages=[])";

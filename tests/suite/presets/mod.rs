@@ -93,7 +93,7 @@ fn each_preset_allows_its_job_and_no_way_to_store_data() {
 #[test]
 fn a_shown_preset_is_an_allowlist_whose_lines_the_citations_name() {
     let lab = Lab::new();
-    assert_eq!(lab.cli("presets list --json").ok().rows().len(), 9);
+    assert_eq!(lab.cli("presets list --json").ok().rows().len(), 13);
     assert_eq!(lab.cli(&format!("check --allowlist {}/allowlists", env!("CARGO_MANIFEST_DIR"))).ok().err, "");
 
     lab.write("copy.toml", Ran::of(lab.egressd("presets show GitHub").env("USER", "o'b\"rien")).ok().out);

@@ -3,6 +3,7 @@
 mod changes;
 mod closing;
 mod feed;
+mod git;
 mod inputs;
 mod link;
 mod masking;
@@ -104,7 +105,9 @@ struct Run<'a> {
 impl Run<'_> {
     /// Fails only before the command has begun.
     async fn see_through(&mut self, folder: &mut Folder) -> Result<(End, Remains), Failure> {
-        let plan = self.plan(folder)?;
+        let mut plan = self.plan(folder)?;
+        plan.git_identity =
+            git::identity(&workspace::start_on_host(&plan), &self.request.flags.untrusted).await;
         let mut sandbox = tokio::select! {
             sandbox = Sandbox::launch(&plan, folder) => sandbox?,
             number = self.signals.next() => return Ok((End::Signal(number), Remains::default())),

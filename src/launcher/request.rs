@@ -76,6 +76,7 @@ impl Request {
             variables: self.variables.iter().cloned().chain(stand_ins).collect(),
             programs: Vec::new(),
             home_files: login.home_files,
+            git_identity: Vec::new(),
             terminal: self.is_interactive.then(terminal::size),
             merge_streams: self.tools.is_none() && streams::are_merged(),
             limits: self.limits,

@@ -45,6 +45,13 @@ pub fn find(typed: &Path) -> Result<PathBuf, FileError> {
     typed.join(".").canonicalize().at("find the workspace", typed)
 }
 
+/// Returns the host's folder that the command starts in, or else the current one.
+pub fn start_on_host(plan: &Plan) -> PathBuf {
+    let within =
+        |share: &Share| Some(share.source.join(plan.start_in.as_ref()?.strip_prefix(&share.target).ok()?));
+    plan.workspace_share().and_then(within).unwrap_or(".".into())
+}
+
 /// The paths by which the user and the user's shell know the workspace. A virtualenv may have them written in it.
 fn paths_through_links(typed: &Path, source: &Path) -> Vec<PathBuf> {
     let shell_folder = PathBuf::from(env::var_os("PWD").unwrap_or_default());

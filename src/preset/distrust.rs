@@ -25,6 +25,13 @@ impl Distrust {
         !self.0.iter().any(|folder| path.starts_with(folder) || resolved.starts_with(folder))
     }
 
+    /// Returns the first program of this name on the `PATH` that no agent can have written.
+    pub fn find_program(&self, name: &str) -> Option<PathBuf> {
+        let folders = env::var_os("PATH").unwrap_or(os::SEARCH_PATH.into());
+        let folders = env::split_paths(&folders).filter(|folder| self.spares_programs_in(folder));
+        folders.map(|folder| folder.join(name)).find(|path| path.is_file() && self.spares(path))
+    }
+
     /// For what a package manager cannot do without. A relative path is in the home.
     pub fn insist_on(&self, path: impl AsRef<Path>) -> Result<PathBuf, String> {
         let path = home().join(path);

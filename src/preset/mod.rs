@@ -9,6 +9,8 @@ mod pip;
 mod registry;
 mod trial;
 
+pub use distrust::Distrust;
+
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;

@@ -6,13 +6,14 @@ use std::path::Path;
 
 use super::plan::SCRATCH;
 use super::protocol::RESOLVER;
-use super::{Folder, OWN_FILES, Share};
+use super::{Folder, GitSetting, OWN_FILES, Plan, Share, environment, git};
 use crate::os::{At, FileError};
 use crate::tls;
 
 pub const BUNDLE: &str = "/run/egressd/bundle.pem";
 pub const JAVA_STORE: &str = "/run/egressd/bundle.jks";
 pub const APT_CONFIG: &str = "/run/egressd/apt.conf";
+pub const GIT_IDENTITY: &str = "/run/egressd/gitconfig";
 
 /// Where distributions keep the roots that wget, apt and others read whatever the environment says.
 const SYSTEM_BUNDLES: [&str; 4] = [
@@ -27,6 +28,7 @@ pub fn fill_client_files(
     folder: &Folder,
     first_root: &str,
     mut roots: File,
+    git_identity: &[GitSetting],
 ) -> Result<Vec<Share>, FileError> {
     let mut bundle = first_root.to_owned();
     roots.read_to_string(&mut bundle).at("read", BUNDLE.as_ref())?;
@@ -36,18 +38,25 @@ pub fn fill_client_files(
 Dir::Cache "{SCRATCH}/" {{ archives ".apt/archives/"; pkgcache ""; srcpkgcache ""; }};
 "#
     );
-    [(BUNDLE, bundle.as_bytes()), (JAVA_STORE, &tls::java_store(&bundle)), (APT_CONFIG, apt.as_bytes())]
-        .into_iter()
-        .map(|(target, content)| own_file(folder, target, content))
-        .collect()
+    let git = git::config_text(git_identity);
+    [
+        (BUNDLE, bundle.as_bytes()),
+        (JAVA_STORE, &tls::java_store(&bundle)),
+        (APT_CONFIG, apt.as_bytes()),
+        (GIT_IDENTITY, git.as_bytes()),
+    ]
+    .into_iter()
+    .map(|(target, content)| own_file(folder, target, content))
+    .collect()
 }
 
 pub fn own_files(folder: &Folder) -> Share {
     Share { source: folder.path().join("own"), target: OWN_FILES.into(), writable: false }
 }
 
-pub fn replacements(folder: &Folder, (uid, gid): (u32, u32)) -> Result<Vec<Share>, FileError> {
-    let passwd = format!("agent:x:{uid}:{gid}::{SCRATCH}:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n");
+pub fn replacements(plan: &Plan, folder: &Folder, (uid, gid): (u32, u32)) -> Result<Vec<Share>, FileError> {
+    let shell = environment::shell(plan);
+    let passwd = format!("agent:x:{uid}:{gid}::{SCRATCH}:{shell}\nnobody:x:65534:65534::/:/bin/false\n");
     let files = [
         ("passwd", passwd.as_str()),
         ("group", &format!("agent:x:{gid}:\nnogroup:x:65534:\n")),

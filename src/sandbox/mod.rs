@@ -9,6 +9,7 @@ mod engine;
 mod environment;
 mod etc;
 mod folder;
+mod git;
 mod init;
 mod janitor;
 mod plan;
@@ -26,6 +27,7 @@ use std::path::PathBuf;
 
 pub use engine::BlankImage;
 pub use folder::Folder;
+pub use git::GitSetting;
 pub use plan::{Held, INPUTS, Limits, Plan, Runtime, Share, Symlink, WORKSPACE, is_reserved};
 pub use protocol::{
     Breach, Bypass, Ending, MADE_UP, Network, Order, PROXY, Protocol, Report, Stream, WindowSize,
@@ -115,7 +117,7 @@ impl Sandbox {
     /// `bundle` has the roots that the command is to trust, in PEM.
     pub async fn begin(&mut self, plan: &Plan, folder: &Folder, bundle: File) -> Result<(), Error> {
         let remote_ca = self.0.remote_gateway.as_ref().map_or("", |(_, ca)| ca);
-        let files = etc::fill_client_files(folder, remote_ca, bundle)?;
+        let files = etc::fill_client_files(folder, remote_ca, bundle, &plan.git_identity)?;
         self.0.instance.deliver(folder, &files).await?;
 
         let Launched { held, has_own_user, guards, image, remote_gateway, .. } = &self.0;
@@ -131,6 +133,7 @@ impl Sandbox {
             command: self.command(plan),
             variables: environment::inside(plan, image.as_ref(), remote_gateway.unwrap_or(PROXY), &start_in),
             home_files: plan.home_files.clone(),
+            has_git_identity: !plan.git_identity.is_empty(),
             terminal: plan.terminal,
             limits: plan.limits,
             watch_memory: !held.memory,

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{OWN_FILES, WindowSize};
+use super::{GitSetting, OWN_FILES, WindowSize};
 
 pub const SCRATCH: &str = "/scratch";
 pub const INPUTS: &str = "/inputs";
@@ -16,6 +16,10 @@ pub const WORKSPACE: &str = "/workspace";
 /// The host's folders that bubblewrap shows. An image has its own.
 pub(super) const SYSTEM_FOLDERS: [&str; 8] =
     ["/usr", "/etc", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32"];
+/// The folders whose files are kept in memory, and count towards its limit.
+pub(super) const IN_MEMORY: [&str; 3] = ["/tmp", "/var/tmp", SHARED_MEMORY];
+/// The one folder in memory from which no program can be run.
+pub(super) const SHARED_MEMORY: &str = "/dev/shm";
 pub(super) const KERNEL_FOLDERS: [&str; 3] = ["/proc", "/sys", "/dev"];
 /// The folders that hold only what egressd and the command put there.
 pub(super) const OWN_FOLDERS: [&str; 3] = [SCRATCH, INPUTS, OWN_FILES];
@@ -35,6 +39,8 @@ pub struct Plan {
     pub programs: Vec<PathBuf>,
     /// With their text, by path within the home. The command owns them.
     pub home_files: Vec<(PathBuf, String)>,
+    /// The names and addresses that git is to put on commits.
+    pub git_identity: Vec<GitSetting>,
     pub terminal: Option<WindowSize>,
     /// Whether errors go down the same pipe as output.
     pub merge_streams: bool,
@@ -127,7 +133,7 @@ impl Plan {
         links
     }
 
-    /// Of /tmp, and of /dev/shm. Killing a hog frees neither, so in a session that is to survive one they fill first.
+    /// The size of each folder in memory. Killing a process frees none of it, so in a session that is kept they fill first.
     pub(super) fn room_in_memory(&self) -> u64 {
         self.limits.memory / if self.limits.keep_session { 4 } else { 1 }
     }

@@ -29,6 +29,7 @@ pub struct Job {
     /// Later ones win.
     pub variables: Vec<(String, OsString)>,
     pub home_files: Vec<(PathBuf, String)>,
+    pub has_git_identity: bool,
     pub start_in: PathBuf,
     pub terminal: Option<WindowSize>,
     pub merge_streams: bool,

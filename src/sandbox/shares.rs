@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use rustix::fs::FileType;
 
 use super::plan::{INPUTS, KERNEL_FOLDERS, OWN_FOLDERS, SCRATCH, overlap};
-use super::{Error, Folder, Plan, Share};
+use super::{Error, Folder, Plan, Share, git};
 use crate::os::{self, At, Locked};
 
 #[derive(Default)]
@@ -25,6 +25,8 @@ enum Cover {
     /// A mount point cannot be renamed, so what is protected beneath it cannot be moved aside.
     Pin,
     ReadOnly,
+    /// A read-only copy of a git config, without its credentials.
+    Scrubbed,
     Mask,
 }
 
@@ -51,7 +53,7 @@ pub fn mounts(plan: &Plan, folder: &mut Folder) -> Result<Mounts, Error> {
             let target = share.target.join(path);
             let is_moot = |(folder, outer): &(&Path, Cover)| {
                 path.starts_with(folder)
-                    && (*outer == Cover::Mask || (*outer == Cover::ReadOnly && cover != Cover::Mask))
+                    && (*outer == Cover::Mask || (*outer == Cover::ReadOnly && cover <= Cover::ReadOnly))
             };
             // A share within this one has covers of its own.
             if outer.iter().any(is_moot)
@@ -66,11 +68,15 @@ pub fn mounts(plan: &Plan, folder: &mut Folder) -> Result<Mounts, Error> {
                     "is a socket or a pipe, which gVisor cannot mask; remove it, or --hide its folder";
                 return Err(Error::Plan(format!("{} {fault}", on_host.display())));
             }
-            if hidden.contains(&on_host) || plan.policy_files.iter().any(|file| is_same(file, &on_host)) {
+            if cover == Cover::Scrubbed
+                || hidden.contains(&on_host)
+                || plan.policy_files.iter().any(|file| is_same(file, &on_host))
+            {
                 mounts.guards.push(target.clone());
             }
             mounts.list.push(match cover {
                 Cover::Mask => mask(folder, &on_host, target)?,
+                Cover::Scrubbed => scrubbed(folder, &on_host, target)?,
                 _ => Share { source: staged.join(path), target, writable: cover == Cover::Pin },
             });
         }
@@ -99,6 +105,12 @@ pub fn mask(folder: &Folder, on_host: &Path, target: PathBuf) -> Result<Share, E
     Ok(Share { source, target, writable: false })
 }
 
+pub fn scrubbed(folder: &Folder, git_config: &Path, target: PathBuf) -> Result<Share, Error> {
+    let text = git::without_credentials(git_config).unwrap_or_default();
+    let source = folder.write(&format!("gitconfig-{}", hex::encode(os::random::<8>())), text)?;
+    Ok(Share { source, target, writable: false })
+}
+
 fn check(Share { source, target, writable }: &Share, plan: &Plan) -> Result<(), Error> {
     let refuse = |why: String| Err(Error::Plan(format!("{} cannot be shown: {why}", source.display())));
     if let Some(folder) = plan.hidden.iter().find(|folder| source.starts_with(folder)) {
@@ -109,7 +121,7 @@ fn check(Share { source, target, writable }: &Share, plan: &Plan) -> Result<(), 
         return refuse("it is neither a folder nor a regular file".into());
     }
     let taken = OWN_FOLDERS.into_iter().find(|own| overlap(target, own.as_ref()));
-    if let Some(own) = taken.or(["/tmp", "/etc"].into_iter().find(|own| target == *own)) {
+    if let Some(own) = taken.or(["/tmp", "/var/tmp", "/etc"].into_iter().find(|own| target == *own)) {
         return refuse(format!("the sandbox has its own {own}"));
     } else if plan.shares.iter().filter(|other| other.target == *target).count() > 1 {
         return refuse(format!("{} is given twice", target.display()));
@@ -134,6 +146,22 @@ fn covers(
     read_only: &[PathBuf],
 ) -> Result<BTreeMap<PathBuf, Cover>, Error> {
     let mut covers = BTreeMap::new();
+    let mut configs_with_credentials = Vec::new();
+    os::walk(&share.source, Locked::Skip, |found| {
+        let on_host = || share.source.join(found.path);
+        // Read-only stops neither a connection to a socket nor a write to a pipe.
+        if matches!(found.kind, FileType::Socket | FileType::Fifo) {
+            covers.insert(found.path.into(), Cover::Mask);
+        } else if found.kind.is_file() && found.name.as_encoded_bytes().starts_with(b"config") {
+            let path = on_host();
+            if git::is_config(&path) && git::without_credentials(&path).is_some() {
+                configs_with_credentials.push(path);
+            }
+        }
+        Ok(found.kind.is_dir() && !found.is_too_deep() && !hidden.contains(&on_host()))
+    })
+    .at("look through", &share.source)?;
+
     let mut protect = |path: &Path, cover: Cover| {
         let Some(path) =
             path.canonicalize().ok().and_then(|path| Some(path.strip_prefix(&share.source).ok()?.to_owned()))
@@ -154,14 +182,9 @@ fn covers(
             protect(path, Cover::ReadOnly);
         }
     }
-    // Read-only stops neither a connection to a socket nor a write to a pipe.
-    os::walk(&share.source, Locked::Skip, |found| {
-        if matches!(found.kind, FileType::Socket | FileType::Fifo) {
-            covers.insert(found.path.into(), Cover::Mask);
-        }
-        Ok(found.kind.is_dir() && !found.is_too_deep() && covers.get(found.path) != Some(&Cover::Mask))
-    })
-    .at("look through", &share.source)?;
+    for path in configs_with_credentials {
+        protect(&path, Cover::Scrubbed);
+    }
     Ok(covers)
 }
 

@@ -21,6 +21,7 @@ mod hints;
 mod identity;
 mod lab;
 mod lifecycle;
+mod machine;
 mod manual;
 mod models;
 mod monitoring;

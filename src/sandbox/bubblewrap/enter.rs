@@ -7,7 +7,7 @@ use std::fs::{self, File};
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Command;
 
 use rustix::io::dup;
@@ -18,8 +18,9 @@ use serde::{Deserialize, Serialize};
 
 use super::USER_ID;
 use crate::os::{self, Channel};
+use crate::sandbox::plan::SHARED_MEMORY;
 use crate::sandbox::protocol::Report;
-use crate::sandbox::{Role, cgroup};
+use crate::sandbox::{Role, Share, cgroup};
 
 #[derive(Serialize, Deserialize)]
 pub struct Entry {
@@ -29,8 +30,8 @@ pub struct Entry {
     pub program: PathBuf,
     pub entrances: Vec<PathBuf>,
     pub stand_in: Option<u32>,
-    /// Folders to mount memory on. bubblewrap's own would let files there be executed.
-    pub in_memory: [PathBuf; 2],
+    /// Folders to mount memory on. bubblewrap's own cannot limit the number of files.
+    pub in_memory: Vec<Share>,
     pub room_in_memory: u64,
 }
 
@@ -81,10 +82,11 @@ fn isolate() -> io::Result<()> {
     os::bring_up_loopback()
 }
 
-fn mount_memory(place: &Path, size: u64) -> io::Result<()> {
+fn mount_memory(place: &Share, size: u64) -> io::Result<()> {
     let options = CString::new(format!("size={size},nr_inodes={},mode=1777", size / 4096))?;
-    let flags = MountFlags::NOEXEC | MountFlags::NOSUID | MountFlags::NODEV;
-    Ok(mount("tmpfs", place, "tmpfs", flags, &*options)?)
+    let mut flags = MountFlags::NOSUID | MountFlags::NODEV;
+    flags.set(MountFlags::NOEXEC, place.target == *SHARED_MEMORY);
+    Ok(mount("tmpfs", &place.source, "tmpfs", flags, &*options)?)
 }
 
 fn namespace_fix() -> String {

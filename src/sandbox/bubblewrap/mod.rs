@@ -2,6 +2,7 @@
 
 mod enter;
 mod options;
+mod sysfs;
 
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
@@ -17,8 +18,9 @@ use tokio::time::timeout;
 pub use enter::enter;
 
 use super::cgroup::{self, Groups};
+use super::plan::IN_MEMORY;
 use super::runtime::{Instance, Launched, Link, MAX_LAST_WORDS, Remains, STOP_PATIENCE};
-use super::{Error, Folder, Plan, Role, shares};
+use super::{Error, Folder, Plan, Role, Share, shares};
 use crate::os::{self, Channel};
 use enter::Entry;
 
@@ -38,7 +40,11 @@ pub fn launch(plan: &Plan, folder: &mut Folder) -> Result<Launched, Error> {
     let child = spawn(theirs.into())?;
     let mounts = shares::mounts(plan, folder)?;
     let Groups { held, entrances, oom_counter } = Groups::make(&plan.limits, folder)?;
-    let in_memory = [folder.make_dir("tmp")?, folder.make_dir("shm")?];
+    let mut in_memory = Vec::new();
+    for target in IN_MEMORY {
+        let source = folder.make_dir(&target.replace('/', "-"))?;
+        in_memory.push(Share { source, target: target.into(), writable: true });
+    }
     let entry = Entry {
         options: options::for_plan(plan, folder, &mounts.list, &in_memory, oom_counter.as_deref())?,
         program: folder.own_program()?,

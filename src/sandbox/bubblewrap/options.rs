@@ -5,20 +5,20 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use super::USER_ID;
+use super::{USER_ID, sysfs};
 use crate::sandbox::cgroup::OOM_COUNTERS_INSIDE;
 use crate::sandbox::plan::SYSTEM_FOLDERS;
-use crate::sandbox::{Error, Folder, Plan, Share, etc, shares};
+use crate::sandbox::{Error, Folder, Plan, Share, etc, git, shares};
 
 /// In a user namespace root's files are nobody's, and ssh gives up if one that it includes is.
 const SSH_INCLUDES: &str = "/etc/ssh/ssh_config.d";
+const SYSTEM_GIT_CONFIG: &str = "/etc/gitconfig";
 
-/// `in_memory` has the host's places for /tmp and /dev/shm.
 pub fn for_plan(
     plan: &Plan,
     folder: &Folder,
     shares: &[Share],
-    in_memory: &[PathBuf; 2],
+    in_memory: &[Share],
     oom_counter: Option<&Path>,
 ) -> Result<Vec<OsString>, Error> {
     let mut options = Options::default();
@@ -45,8 +45,13 @@ pub fn for_plan(
         }
     }
     options.add(["--proc", "/proc", "--dev", "/dev"]);
-    for (source, target) in in_memory.iter().zip(["/tmp", "/dev/shm"]) {
-        options.mount(&Share { source: source.clone(), target: target.into(), writable: true });
+    for share in in_memory.iter().chain(&sysfs::mounts(&plan.limits, folder)?) {
+        options.mount(share);
+    }
+    if let Ok(config) = Path::new(SYSTEM_GIT_CONFIG).canonicalize()
+        && git::without_credentials(&config).is_some()
+    {
+        options.mount(&shares::scrubbed(folder, &config, config.clone())?);
     }
     let mut read_only = vec![PathBuf::from("/dev"), PathBuf::from("/")];
     for path in private_parts(plan, folder)? {
@@ -71,7 +76,7 @@ pub fn for_plan(
     for link in plan.links_to_make() {
         options.add(["--symlink".as_ref(), link.target.as_os_str(), link.path.as_os_str()]);
     }
-    for share in etc::replacements(folder, (USER_ID, USER_ID))? {
+    for share in etc::replacements(plan, folder, (USER_ID, USER_ID))? {
         // Several are links, resolv.conf often into /run, and a mount needs the file itself.
         if let Ok(target) = share.target.canonicalize() {
             options.mount(&Share { target, ..share });

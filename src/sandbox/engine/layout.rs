@@ -9,6 +9,7 @@ use super::connection::Engine;
 use super::program::Program;
 use super::transfer::VOLUMES;
 use crate::sandbox::folder::NOBODY;
+use crate::sandbox::plan::IN_MEMORY;
 use crate::sandbox::{Error, Folder, Plan, Share, etc, shares};
 
 #[derive(Default)]
@@ -39,7 +40,7 @@ impl Layout {
     pub fn seal(&mut self, places: &[String], folder: &Folder) {
         for place in places {
             let taken = self.mounts.iter().filter_map(|mount| mount.target.as_deref());
-            if !taken.chain(["/tmp"]).any(|taken| Path::new(place).starts_with(taken)) {
+            if !taken.chain(IN_MEMORY).any(|taken| Path::new(place).starts_with(taken)) {
                 self.add_volume(folder, place, false);
             }
         }
@@ -54,7 +55,7 @@ impl Layout {
         let shares = [
             vec![etc::own_files(folder)],
             program.files.clone(),
-            etc::replacements(folder, user)?,
+            etc::replacements(plan, folder, user)?,
             list,
             links,
         ];

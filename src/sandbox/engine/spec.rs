@@ -1,5 +1,6 @@
 //! What the engine is asked to make.
 
+use std::collections::HashMap;
 use std::net::IpAddr;
 
 use bollard::models::{ContainerCreateBody, HealthConfig, HostConfig, HostConfigLogConfig, Mount};
@@ -7,6 +8,7 @@ use bollard::models::{ContainerCreateBody, HealthConfig, HostConfig, HostConfigL
 use super::connection::Engine;
 use super::program::Program;
 use crate::sandbox::cgroup::{CPU_PERIOD, cpu_quota};
+use crate::sandbox::plan::{IN_MEMORY, SHARED_MEMORY};
 use crate::sandbox::{Plan, Runtime};
 
 /// For a runtime that brings a kernel of its own, which the limits must leave room for.
@@ -60,10 +62,14 @@ impl Spec<'_> {
             }
             _ => (None, limits.memory, limits.pids_ceiling()),
         };
-        let tmp = format!("rw,noexec,nosuid,nodev,size={},mode=1777", self.plan.room_in_memory());
-        // Podman would make these writable.
-        let sealed =
-            ["/run", "/var/tmp"].into_iter().filter(|_| engine.is_podman).map(|place| (place, "ro".into()));
+        let options = format!("rw,exec,nosuid,nodev,size={},mode=1777", self.plan.room_in_memory());
+        let temporary = IN_MEMORY.into_iter().filter(|place| *place != SHARED_MEMORY);
+        let mut tmpfs: HashMap<String, String> =
+            temporary.map(|place| (place.into(), options.clone())).collect();
+        if engine.is_podman {
+            // Podman would make it writable.
+            tmpfs.insert("/run".into(), "ro".into());
+        }
         HostConfig {
             runtime,
             network_mode: Some(network.clone().unwrap_or("none".into())),
@@ -81,9 +87,7 @@ impl Spec<'_> {
             init: Some(false),
             readonly_rootfs: Some(true),
             mounts: Some(self.mounts),
-            tmpfs: Some(
-                sealed.chain([("/tmp", tmp)]).map(|(place, options)| (place.into(), options)).collect(),
-            ),
+            tmpfs: Some(tmpfs),
             shm_size: Some(self.plan.room_in_memory() as i64),
             memory: Some(memory as i64),
             memory_swap: Some(memory as i64),

@@ -1,24 +1,49 @@
 //! The files that the command finds in its home.
+//!
+//! A home may have lasted from an earlier run, which can have left links, pipes and locked folders in it.
+//! No link is followed here, since this process can reach things that the command cannot.
 
-use std::fs;
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::Path;
 
+use rustix::fs::{self, AtFlags, CWD, FileType, Mode, OFlags};
+use rustix::io::Errno;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 
-use crate::os::{At, FileError};
-use crate::sandbox::etc::BUNDLE;
+use crate::os::{self, At, FileError};
+use crate::sandbox::etc::{BUNDLE, GIT_IDENTITY};
 use crate::sandbox::plan::SCRATCH;
 use crate::sandbox::protocol::Job;
 use crate::tls;
 
 const NSS_DATABASE: &str = ".pki/nssdb/cert9.db";
+/// Git reads this before `~/.gitconfig`, so a name that is set there wins.
+const GIT_CONFIG: &str = ".config/git/config";
+const MAX_GIT_CONFIG: u64 = 1 << 20;
+
+/// What to do about a file or a link that is where a folder should be.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Obstacle {
+    SetAside,
+    Fail,
+}
 
 pub fn furnish(job: &Job) -> Result<(), FileError> {
     if let Some(database) = has_nss().then(nss_database).flatten() {
         write(NSS_DATABASE.as_ref(), &database)?;
     }
-    job.home_files.iter().try_for_each(|(name, text)| write(name, text.as_bytes()))
+    for (name, text) in &job.home_files {
+        write(name, text.as_bytes())?;
+    }
+    if job.has_git_identity {
+        // It fails if the command has arranged its git config in another way, which is then left alone.
+        let _ = include_git_identity();
+    }
+    Ok(())
 }
 
 /// Chromium needs the system's, also if it is downloaded during the run.
@@ -32,8 +57,78 @@ fn nss_database() -> Option<Vec<u8>> {
     tls::nss_database(&CertificateDer::from_pem_file(BUNDLE).ok()?)
 }
 
-fn write(name: &Path, content: &[u8]) -> Result<(), FileError> {
-    let path = Path::new(SCRATCH).join(name);
-    let made = path.parent().map_or(Ok(()), fs::create_dir_all);
-    made.and_then(|()| fs::write(&path, content)).at("write", &path)
+/// Puts one line before whatever the config has already, so that the command's own settings win.
+fn include_git_identity() -> io::Result<()> {
+    let (folder, name) = open_parent(GIT_CONFIG.as_ref(), Obstacle::Fail)?;
+    let mut config = Vec::new();
+    let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
+    match fs::openat(&folder, name, flags, Mode::empty()).map(File::from) {
+        Ok(file) if file.metadata()?.len() > MAX_GIT_CONFIG => return Err(io::ErrorKind::FileTooLarge.into()),
+        Ok(file) => drop(file.take(MAX_GIT_CONFIG).read_to_end(&mut config)?),
+        Err(Errno::NOENT) => {}
+        Err(error) => return Err(error.into()),
+    }
+    if String::from_utf8_lossy(&config).contains(GIT_IDENTITY) {
+        return Ok(());
+    }
+    let include = format!("[include]\n\tpath = {GIT_IDENTITY}\n");
+    replace(&folder, name, &[include.as_bytes(), &config].concat())
+}
+
+fn write(path: &Path, content: &[u8]) -> Result<(), FileError> {
+    let written =
+        open_parent(path, Obstacle::SetAside).and_then(|(folder, name)| replace(&folder, name, content));
+    written.at("write", &Path::new(SCRATCH).join(path))
+}
+
+/// Makes the folders on the way to a file in the home. Returns the last of them, and the file's name.
+fn open_parent(path: &Path, obstacle: Obstacle) -> io::Result<(OwnedFd, &OsStr)> {
+    let mut steps = path.iter();
+    let name = steps.next_back().ok_or(io::ErrorKind::InvalidFilename)?;
+    let mut folder = open_writable(&CWD, SCRATCH.as_ref())?;
+    for step in steps {
+        if obstacle == Obstacle::SetAside && kind(&folder, step).is_some_and(|kind| !kind.is_dir()) {
+            set_aside(&folder, step)?;
+        }
+        match fs::mkdirat(&folder, step, Mode::from(0o755)) {
+            Ok(()) | Err(Errno::EXIST) => folder = open_writable(&folder, step)?,
+            Err(error) => return Err(error.into()),
+        }
+    }
+    Ok((folder, name))
+}
+
+/// Opens a folder, and gives its owner back the right to write there.
+fn open_writable(parent: &impl std::os::fd::AsFd, name: &OsStr) -> io::Result<OwnedFd> {
+    let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    let folder = fs::openat(parent, name, flags, Mode::empty())?;
+    let mode = Mode::from(fs::fstat(&folder)?.st_mode);
+    if !mode.contains(Mode::RWXU) {
+        fs::chmod(format!("/proc/self/fd/{}", folder.as_raw_fd()), mode | Mode::RWXU)?;
+    }
+    Ok(folder)
+}
+
+/// Replaces the file in one step, since another run may be reading it.
+fn replace(folder: &OwnedFd, name: &OsStr, content: &[u8]) -> io::Result<()> {
+    if kind(folder, name).is_some_and(FileType::is_dir) {
+        set_aside(folder, name)?;
+    }
+    let draft = unused_name(name, "new");
+    let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+    File::from(fs::openat(folder, &draft, flags, Mode::from(0o644))?).write_all(content)?;
+    Ok(fs::renameat(folder, &draft, folder, name)?)
+}
+
+fn set_aside(folder: &OwnedFd, name: &OsStr) -> io::Result<()> {
+    Ok(fs::renameat(folder, name, folder, unused_name(name, "old"))?)
+}
+
+fn unused_name(name: &OsStr, label: &str) -> String {
+    format!("{}.{label}-{}", name.display(), hex::encode(os::random::<4>()))
+}
+
+fn kind(folder: &OwnedFd, name: &OsStr) -> Option<FileType> {
+    let found = fs::statat(folder, name, AtFlags::SYMLINK_NOFOLLOW).ok()?;
+    Some(FileType::from_raw_mode(found.st_mode))
 }

@@ -5,6 +5,7 @@
 
 pub(super) mod bypass;
 mod command;
+mod guard;
 mod home;
 mod seccomp;
 mod usage;

@@ -11,11 +11,10 @@ use rustix::process::Pid;
 
 use crate::os::{self, Locked};
 use crate::sandbox::cgroup;
-use crate::sandbox::plan::SCRATCH;
+use crate::sandbox::plan::{IN_MEMORY, SCRATCH};
 
 /// What an empty file counts for, so that inodes are bounded too.
 const LEAST_FILE_SIZE: u64 = 1024;
-const IN_MEMORY: [&str; 2] = ["/tmp", "/dev/shm"];
 
 pub struct Process {
     pub pid: Pid,

@@ -3,14 +3,13 @@
 //! At a terminal it spares the session where it can: only the memory hog dies, and forks merely fail.
 
 use std::io;
-use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use rustix::process::{Signal, kill_process};
 
+use super::guard::Guard;
 use super::signal_all;
 use super::usage::{self, Nameless, Process};
 use crate::os::Locked;
@@ -30,7 +29,7 @@ struct State {
     watch_memory: bool,
     watch_cpus: bool,
     is_sparing: bool,
-    guards: Vec<(PathBuf, (u64, u64))>,
+    guards: Vec<Guard>,
     began: Instant,
     has_ended: bool,
     breach: Option<Breach>,
@@ -51,7 +50,7 @@ struct Measured {
 
 impl Watchdog {
     pub fn new(job: &Job) -> io::Result<Self> {
-        let guards = job.guards.iter().map(|path| Ok((path.clone(), identity(path)?)));
+        let guards = job.guards.iter().map(|path| Guard::new(path));
         let now = Instant::now();
         Ok(Self(Mutex::new(State {
             limits: job.limits,
@@ -109,9 +108,8 @@ impl State {
     }
 
     fn find_breach(&mut self) -> io::Result<Option<Breach>> {
-        if let Some((path, _)) = self.guards.iter().find(|(path, known)| identity(path).ok() != Some(*known))
-        {
-            let path = path.display();
+        if let Some(guard) = self.guards.iter().find(|guard| guard.is_lost()) {
+            let path = guard.path.display();
             return Err(io::Error::other(format!(
                 "{path} was replaced from outside, which ends its protection; edit it in place, or keep it in a \
                  folder of its own and name the folder"
@@ -185,8 +183,4 @@ impl State {
         }
         Ok(self.scratch.size > self.limits.scratch)
     }
-}
-
-fn identity(path: &Path) -> io::Result<(u64, u64)> {
-    path.symlink_metadata().map(|file| (file.dev(), file.ino()))
 }

@@ -12,10 +12,9 @@ pub fn the_command_is_unprivileged_on_a_read_only_system_with_nothing_of_the_cal
         r#"{FAILS}; id -un; test "$(id -u)" != 0
         grep -E '^Cap(Prm|Eff|Bnd):' /proc/self/status | tr -d '\t'
         perl -e 'print "no new privileges: ", syscall({prctl}, {no_new_privs}, 0, 0, 0, 0), "\n"'
-        for path in /x /usr/x /etc/x /dev/x /etc/hosts /run/x /run/egressd/x /var/tmp/x /inputs/x; do fails touch $path; done
+        for path in /x /usr/x /etc/x /dev/x /etc/hosts /run/x /run/egressd/x /sys/fs/cgroup/x /inputs/x; do fails touch $path; done
         for path in /etc/shadow /root /home "$LAB" /proc/self/fd/{inherited} /run/docker.sock; do fails test -r $path; done
-        for folder in /tmp /dev/shm /scratch; do cp /usr/bin/perl $folder; done
-        fails /tmp/perl -e 1; fails /dev/shm/perl -e 1; /scratch/perl -e 1
+        cp /usr/bin/perl /dev/shm; fails /dev/shm/perl -e 1
         fails sh -c ': </dev/tty'
         echo "$PWD $HOME ${{AMBIENT-unset}} ${{LD_PRELOAD-unset}} $PASSED $GIVEN"
         fails sh -c 'cat /proc/*/environ /proc/*/cmdline | grep "ambient-[s]ecret"'

@@ -103,7 +103,7 @@ pub fn a_mount_keeps_its_path_and_its_programs(rig: &Rig) {
     fs::create_dir(rig.path("cache")).unwrap();
     let lab = rig.path("").display().to_string();
     let script = format!(
-        "{FAILS}; tool; cd {lab}; ls; echo kept >cache/entry; fails touch tools/x; echo ${{PATH%%:/usr*}}"
+        "{FAILS}; tool; cd {lab}; ls; echo kept >cache/entry; fails touch tools/x; echo ${{PATH%%:/scratch*}}"
     );
     let mut command = rig.command("--mount tools --mount cache:rw", &script);
     let ran = Ran::of(command.env("PATH", format!("{lab}home/bin:{lab}tools/bin:/usr/bin:/bin"))).ok();

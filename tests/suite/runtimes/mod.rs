@@ -4,6 +4,7 @@ mod confinement;
 mod files;
 mod lifetime;
 mod limits;
+mod machine;
 mod network;
 mod workspace;
 
@@ -40,6 +41,9 @@ on_every_runtime! {
     limits::a_memory_hog_is_killed,
     limits::a_fork_bomb_is_killed,
     limits::a_disk_filler_is_killed,
+    machine::programs_run_from_the_temporary_folders_and_from_the_users_own_bin,
+    machine::the_time_zone_the_shell_and_the_colours_are_known,
+    machine::a_repository_shows_none_of_its_credentials,
     network::the_gateway_is_the_only_network,
     network::a_client_that_ignores_the_proxy_meets_the_same_rules,
     network::dialling_past_the_gateway_fails_and_is_logged,

@@ -29,6 +29,11 @@ const EDNS_PAYLOAD: u16 = 1232;
 #[async_trait::async_trait]
 pub trait Directory: Send + Sync {
     async fn addresses(&self, permit: &Permit) -> Result<Resolved, Refusal>;
+
+    /// Returns the addresses of a name for the client's own machine, which is answered without asking anyone.
+    fn own_addresses(&self, _: &Host) -> Vec<IpAddr> {
+        Vec::new()
+    }
 }
 
 #[async_trait::async_trait]
@@ -88,6 +93,11 @@ impl Responder {
             }
         };
         let kind = query.query_type();
+        let own = self.directory.own_addresses(&host);
+        // An entry may give such a name to the gateway's machine.
+        if !own.is_empty() && client.profile().is_ok_and(|profile| profile.entries_for(&host).is_empty()) {
+            return Ok(records(query, Resolved { addresses: own, ttl: MAX_TTL }));
+        }
         let permit = client.admit(Ask::Lookup(host, kind.into())).await.map_err(|no| code(&no.refusal))?;
         // HTTPS and SVCB records lead clients to ECH and QUIC; TXT and the rest can carry anything.
         if !matches!(kind, RecordType::A | RecordType::AAAA) {
@@ -99,13 +109,16 @@ impl Responder {
             Err(_) => Err(Refusal::new(Reason::RateLimited, "too many lookups are waiting for the resolver")),
         };
         let resolved = resolved.map_err(|refusal| code(&permit.refuse(refusal).refusal))?;
-        let ttl = resolved.ttl.min(MAX_TTL).as_secs() as u32;
-        let addresses =
-            resolved.addresses.into_iter().filter(|address| address.is_ipv4() == (kind == RecordType::A));
-        Ok(addresses
-            .map(|address| Record::from_rdata(query.name().clone(), ttl, RData::from(address)))
-            .collect())
+        Ok(records(query, resolved))
     }
+}
+
+/// Returns the addresses that are of the kind asked for.
+fn records(query: &Query, resolved: Resolved) -> Vec<Record> {
+    let ttl = resolved.ttl.min(MAX_TTL).as_secs() as u32;
+    let addresses = resolved.addresses.into_iter().map(RData::from);
+    let wanted = addresses.filter(|address| address.record_type() == query.query_type());
+    wanted.map(|address| Record::from_rdata(query.name().clone(), ttl, address)).collect()
 }
 
 pub(crate) fn parse(request: Option<&Message>) -> Result<(&Query, Host), (ResponseCode, String)> {

@@ -6,7 +6,7 @@ use tokio::io::AsyncWriteExt;
 use tokio::sync::mpsc;
 
 use super::{Target, each, pieces};
-use crate::launcher::parsers::Screen;
+use crate::launcher::parsers::{Access, Screen};
 use crate::sandbox::parsers::{from_outside, parse_address};
 
 pub const RELAY: Target = Target {
@@ -31,7 +31,7 @@ pub const RELAY: Target = Target {
 };
 pub const SANDBOX: Target = Target {
     name: "sandbox",
-    run: |input| [address, terminal].iter().for_each(|check| check(input)),
+    run: |input| [address, terminal, full_screen].iter().for_each(|check| check(input)),
     seeds: || {
         each([&b"\x02\0\0\x50\x7f\0\0\x01"[..], b"\x1b[1;38:5:2mcaf\xc3\xa9\x1b]52;c;eA==\x07\x1b[6n\r\n"])
     },
@@ -67,11 +67,20 @@ fn address(input: &[u8]) {
 
 /// Only colours and cursor movements are left, however it is cut.
 fn terminal(input: &[u8]) {
-    let mut screen = Screen::default();
+    let mut screen = Screen::new(Access::Lines);
     let shown = String::from_utf8(pieces(input).flat_map(|piece| screen.filter(piece)).collect()).unwrap();
     assert!(!shown.contains(|c: char| c.is_control() && !"\n\r\t\x08\x1b".contains(c)));
     for sequence in shown.split('\x1b').skip(1) {
         let action = sequence.strip_prefix('[').unwrap().trim_start_matches(|c| matches!(c, '0'..=';'));
         assert!(action.starts_with(['m', 'K', 'A', 'B', 'C', 'D', 'G']));
     }
+}
+
+/// No string but an OSC is left, nor the clipboard's, and a second pass finds nothing more to drop.
+fn full_screen(input: &[u8]) {
+    let mut screen = Screen::new(Access::FullScreen);
+    let shown: Vec<_> = pieces(input).flat_map(|piece| screen.filter(piece)).collect();
+    assert_eq!(Screen::new(Access::FullScreen).filter(&shown), shown);
+    let shown = String::from_utf8(shown).unwrap();
+    assert!(!["\x1b]52", "\x1bP", "\x1b_", "\u{9d}"].iter().any(|start| shown.contains(start)));
 }

@@ -24,6 +24,11 @@ impl Run<'_> {
         let (output, errors) = (streams.output.lock(), streams.errors.lock());
         (self.record.stdout, self.record.stderr) = (output.text(), errors.text());
         self.record.truncated = output.left_out + errors.left_out > 0;
+        if streams.has_dropped_clipboard() {
+            self.warnings.push(
+                "the command was kept from your clipboard; --unfiltered-terminal lets it through".into(),
+            );
+        }
         let taken = streams.input.try_lock_for(LAST_OUTPUT).and_then(|input| input.script());
         if let Some(taken) = taken.filter(|_| script == Some(Source::StandardInput)) {
             self.keep_script(taken);

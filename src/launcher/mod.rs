@@ -2,6 +2,7 @@
 
 mod changes;
 mod closing;
+mod escapes;
 mod feed;
 mod git;
 mod inputs;
@@ -40,7 +41,7 @@ use watch::{End, Signals};
 
 #[cfg(any(test, fuzzing))]
 pub mod parsers {
-    pub use super::screen::Screen;
+    pub use super::screen::{Access, Screen};
 }
 
 pub const COULD_NOT_START: u8 = 125;
@@ -124,7 +125,7 @@ impl Run<'_> {
 
         let (mut streams, mut raw) =
             (Streams::new(self.request), plan.terminal.and_then(|_| terminal::Raw::enter()));
-        let end = self.attend(&mut sandbox, &mut streams).await;
+        let end = self.attend(&mut sandbox, &mut streams, raw.as_mut()).await;
         let remains = sandbox.end(folder, matches!(end, End::Reported(_))).await;
         let _ = tokio::time::timeout(LAST_OUTPUT, streams.drained()).await;
         raw.iter_mut()
@@ -241,9 +242,14 @@ impl Run<'_> {
         Ok(out)
     }
 
-    async fn attend(&mut self, sandbox: &mut Sandbox, streams: &mut Streams) -> End {
+    async fn attend(
+        &mut self,
+        sandbox: &mut Sandbox,
+        streams: &mut Streams,
+        raw: Option<&mut terminal::Raw>,
+    ) -> End {
         let (began, timeout) = (Instant::now(), self.request.limits.timeout);
-        let end = watch::until_end(sandbox, &mut self.gateway, streams, &mut self.signals, timeout).await;
+        let end = self.until_end(sandbox, streams, raw).await;
         let end = end.unwrap_or_else(|fault| End::NotStarted(fault.to_string()));
         if matches!(end, End::Reported(_)) {
             // gVisor's terminal does not end when the last process that had it does.

@@ -3,8 +3,7 @@
 use std::ffi::OsString;
 
 use crate::preset::Setup;
-use crate::sandbox::{PROXY, Plan, Runtime, Share};
-use crate::tls::client_variables;
+use crate::sandbox::{NO_PROXY, Plan, Runtime, Share};
 
 pub fn apply(setups: &[Setup], plan: &mut Plan) {
     let mut variables = without_registries_on_loopback(setups);
@@ -31,11 +30,6 @@ pub fn apply(setups: &[Setup], plan: &mut Plan) {
 fn without_registries_on_loopback(setups: &[Setup]) -> Vec<(String, OsString)> {
     let hosts: Vec<_> =
         setups.iter().flat_map(|setup| &setup.hosts).map(|host| host.trim_matches(['[', ']'])).collect();
-    let lists =
-        client_variables(PROXY, "".as_ref()).filter(|(name, _)| name.eq_ignore_ascii_case("no_proxy"));
-    let shortened = lists.filter_map(|(name, list)| {
-        let rest = list.split(',').filter(|host| !hosts.contains(host)).collect::<Vec<_>>().join(",");
-        (rest != list).then(|| (name.into(), rest.into()))
-    });
-    shortened.collect()
+    let rest = NO_PROXY.split(',').filter(|host| !hosts.contains(host)).collect::<Vec<_>>().join(",");
+    ["NO_PROXY", "no_proxy"].into_iter().map(|name| (name.into(), rest.clone().into())).collect()
 }

@@ -5,17 +5,19 @@ use std::fs::File;
 use std::io::{self, IsTerminal, Read, Write};
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
+use std::time::Duration;
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use rustix::event::PollFlags;
 use rustix::fs::{Stat, fstat, stat};
-use rustix::io::Errno;
+use rustix::io::{Errno, ioctl_fionread};
 use rustix::stdio::{stderr, stdout};
 use tokio::sync::oneshot;
 
 use super::link::Link;
-use super::screen::Screen;
+use super::screen::{Access, Screen};
 use super::script::Taken;
 use super::{Tools, feed};
 use crate::daemon::attach::{Request, Wrapping};
@@ -26,6 +28,9 @@ use crate::sandbox::Stream;
 const KEPT: usize = 32 << 10;
 /// Twice, since the first only ends the line if that has no newline.
 const END_OF_INPUT: &[u8] = b"\x04\x04";
+/// How long a stopped command's last output is waited for: so many pauses of this length.
+const SETTLE_PAUSE: Duration = Duration::from_millis(20);
+const SETTLE_PAUSES: u32 = 50;
 
 #[derive(Default)]
 pub struct Streams {
@@ -35,6 +40,11 @@ pub struct Streams {
     flowing: Vec<oneshot::Receiver<()>>,
     tools: Option<Tools>,
     is_unfiltered: bool,
+    has_dropped_clipboard: Arc<AtomicBool>,
+    /// The launcher's end of the command's own terminal.
+    terminal: Option<File>,
+    /// Locked while output from that terminal is on its way.
+    output_turn: Arc<Mutex<()>>,
     /// A tool server's, until its output comes too.
     server_input: Option<OwnedFd>,
 }
@@ -71,6 +81,7 @@ impl Streams {
             Stream::Output => self.show(end, Some(stdout()), Some(self.output.clone())),
             Stream::Errors => self.show(end, Some(stderr()), Some(self.errors.clone())),
             Stream::Terminal => {
+                self.terminal = Some(end.try_clone()?);
                 let mut keyboard = end.try_clone()?;
                 spawn(move || {
                     drop((feed::feed(&keyboard, &Mutex::default()), keyboard.write_all(END_OF_INPUT)))
@@ -78,6 +89,22 @@ impl Streams {
                 self.show(end, Some(stdout()), None)
             }
         }
+    }
+
+    pub fn has_dropped_clipboard(&self) -> bool {
+        self.has_dropped_clipboard.load(Ordering::Relaxed)
+    }
+
+    /// Lets what a stopped command wrote to its terminal through, and holds back the rest until the result is dropped.
+    pub fn hold_output(&self) -> Option<MutexGuard<'_, ()>> {
+        let terminal = self.terminal.as_ref()?;
+        for _ in 0..SETTLE_PAUSES {
+            thread::sleep(SETTLE_PAUSE);
+            if ioctl_fionread(terminal).unwrap_or(0) == 0 {
+                break;
+            }
+        }
+        self.output_turn.try_lock_for(SETTLE_PAUSE * SETTLE_PAUSES)
     }
 
     /// Completes when all that the command wrote has been passed on.
@@ -105,7 +132,6 @@ impl Streams {
         Ok(())
     }
 
-    /// Without an excerpt to keep, it is the command's terminal or the tool gate's words, and passes untouched.
     fn show(
         &mut self,
         mut from: File,
@@ -114,14 +140,27 @@ impl Streams {
     ) -> io::Result<()> {
         let (flowing, done) = oneshot::channel();
         self.flowing.push(done);
-        let mut screen = (!self.is_unfiltered && excerpt.is_some() && to.is_some_and(|to| to.is_terminal()))
-            .then(Screen::default);
+        let access = if self.terminal.is_some() { Access::FullScreen } else { Access::Lines };
+        // What a command draws on its own terminal is bound for the user's, even by way of `tee`.
+        let reaches_terminal = self.terminal.is_some() || to.is_some_and(|to| to.is_terminal());
+        let mut screen = (reaches_terminal && !self.is_unfiltered).then(|| Screen::new(access));
+        let turn = self.output_turn.clone();
+        let has_dropped_clipboard = self.has_dropped_clipboard.clone();
+        let is_terminal = self.terminal.is_some();
         spawn(move || {
-            let (_flowing, mut buffer) = (flowing, vec![0; 64 << 10]);
-            while let Ok(size @ 1..) = from.read(&mut buffer) {
+            let _flowing = flowing;
+            let mut buffer = vec![0; 64 << 10];
+            while os::wait_for(&from, PollFlags::IN).is_ok() {
+                let _turn = is_terminal.then(|| turn.lock());
+                let Ok(size @ 1..) = from.read(&mut buffer) else { return };
                 let bytes = &buffer[..size];
-                excerpt.iter().for_each(|excerpt| excerpt.lock().add(bytes));
+                if let Some(excerpt) = &excerpt {
+                    excerpt.lock().add(bytes);
+                }
                 let filtered = screen.as_mut().map(|screen| screen.filter(bytes));
+                if screen.as_ref().is_some_and(|screen| screen.has_dropped_clipboard) {
+                    has_dropped_clipboard.store(true, Ordering::Relaxed);
+                }
                 // If the reader has left, the command learns of it as it would without us.
                 if to.is_some_and(|to| write_all(to, filtered.as_deref().unwrap_or(bytes)).is_err()) {
                     return;

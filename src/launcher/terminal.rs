@@ -1,10 +1,12 @@
 //! The caller's terminal, for as long as an interactive command is drawn on it.
 
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, IsTerminal, PipeReader, Read, Write};
+use std::os::fd::OwnedFd;
 use std::time::Duration;
 
-use rustix::stdio::{stdin, stdout};
-use rustix::termios::{OptionalActions, Termios, tcgetattr, tcgetwinsize, tcsetattr};
+use rustix::io::ioctl_fionbio;
+use rustix::stdio::{dup2_stderr, stderr, stdin, stdout};
+use rustix::termios::{OptionalActions, Termios, tcdrain, tcgetattr, tcgetwinsize, tcsetattr};
 
 use crate::sandbox::WindowSize;
 
@@ -20,6 +22,7 @@ pub struct Raw {
     before: Termios,
     /// Whether the command had the chance to tidy the screen.
     pub has_exited: bool,
+    _errors: Option<HeldErrors>,
 }
 
 pub fn size() -> WindowSize {
@@ -39,21 +42,69 @@ pub fn is_present() -> bool {
 impl Raw {
     /// Every key then goes to the command, Ctrl-C included. None if the input is no terminal.
     pub fn enter() -> Option<Self> {
-        let before = tcgetattr(stdin()).ok()?;
-        let mut raw = before.clone();
-        raw.make_raw();
-        tcsetattr(stdin(), OptionalActions::Now, &raw).ok().map(|()| Self { before, has_exited: false })
+        let before = make_raw()?;
+        let errors = io::stderr().is_terminal().then(HeldErrors::begin).and_then(Result::ok);
+        Some(Self { before, has_exited: false, _errors: errors })
+    }
+
+    /// Gives the terminal back to the user's shell while `away` runs.
+    pub fn leave_for(&mut self, away: impl FnOnce()) {
+        self.restore("");
+        away();
+        // After `bg`, this stops the launcher again until it is in the foreground.
+        let _ = tcdrain(stdin());
+        if let Some(before) = make_raw() {
+            self.before = before;
+        }
+    }
+
+    fn restore(&self, tidying: &str) {
+        if io::stdout().is_terminal() {
+            let _ = write!(io::stdout(), "{USUAL_MODES}{tidying}").and_then(|()| io::stdout().flush());
+        }
+        // Left unread, those answers would reach the caller's shell as if they had been typed.
+        std::thread::sleep(LAST_ANSWERS);
+        let _ = tcsetattr(stdin(), OptionalActions::Flush, &self.before);
     }
 }
 
 impl Drop for Raw {
     fn drop(&mut self) {
-        if io::stdout().is_terminal() {
-            let screen = if self.has_exited { "" } else { MAIN_SCREEN };
-            let _ = write!(io::stdout(), "{USUAL_MODES}{screen}").and_then(|()| io::stdout().flush());
-        }
-        // Left unread, those answers would reach the caller's shell as if they had been typed.
-        std::thread::sleep(LAST_ANSWERS);
-        let _ = tcsetattr(stdin(), OptionalActions::Flush, &self.before);
+        self.restore(if self.has_exited { "" } else { MAIN_SCREEN });
+    }
+}
+
+/// Returns the settings that the terminal had.
+fn make_raw() -> Option<Termios> {
+    let before = tcgetattr(stdin()).ok()?;
+    let mut raw = before.clone();
+    raw.make_raw();
+    tcsetattr(stdin(), OptionalActions::Now, &raw).ok().map(|()| before)
+}
+
+/// Keeps what the launcher, its gateway and their helpers print off the command's screen, and prints it when dropped.
+struct HeldErrors {
+    terminal: OwnedFd,
+    /// Nothing waits on this pipe, so what does not fit in it is lost.
+    held: PipeReader,
+}
+
+impl HeldErrors {
+    fn begin() -> io::Result<Self> {
+        let terminal = stderr().try_clone_to_owned()?;
+        let (held, writer) = io::pipe()?;
+        ioctl_fionbio(&held, true)?;
+        ioctl_fionbio(&writer, true)?;
+        dup2_stderr(writer)?;
+        Ok(Self { terminal, held })
+    }
+}
+
+impl Drop for HeldErrors {
+    fn drop(&mut self) {
+        let _ = dup2_stderr(&self.terminal);
+        let mut words = Vec::new();
+        let _ = self.held.read_to_end(&mut words);
+        let _ = io::stderr().write_all(&words);
     }
 }

@@ -5,12 +5,13 @@ use std::time::Duration;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::time::{Instant, sleep_until};
 
-use super::link::Link;
+use super::Run;
 use super::streams::Streams;
-use super::terminal;
+use super::terminal::{self, Raw};
 use crate::daemon::StopSignals;
 use crate::daemon::attach::{Reply, Request};
-use crate::sandbox::{Breach, Ending, Order, Report, Sandbox};
+use crate::os::{self, Stop};
+use crate::sandbox::{Breach, Ending, Notice, Order, Report, Sandbox};
 
 /// The sandbox keeps the time itself, which lets its last output through. This is for one that does not.
 const TIMEOUT_GRACE: Duration = Duration::from_secs(1);
@@ -63,45 +64,94 @@ impl Signals {
     }
 }
 
-pub async fn until_end(
-    sandbox: &mut Sandbox,
-    gateway: &mut Link,
-    streams: &mut Streams,
-    signals: &mut Signals,
-    timeout: Duration,
-) -> std::io::Result<End> {
-    let mut resized = signal(SignalKind::window_change())?;
-    let (mut deadline, mut has_started, mut has_gateway) = (Instant::now() + START_PATIENCE, false, true);
-    loop {
-        tokio::select! {
-            report = sandbox.report() => match report {
-                Some((Report::Network(report), sockets)) => gateway.pass_on(&Request::Network(report), sockets),
-                // From here on the command might be forging them, to stretch its time or reach the terminal.
-                Some((Report::Stream(_) | Report::Started, _)) if has_started => {}
-                Some((Report::Stream(stream), ends)) => ends.into_iter().try_for_each(|end| streams.connect(stream, end, gateway))?,
-                Some((Report::Started, _)) => (deadline, has_started) = (Instant::now() + timeout + TIMEOUT_GRACE, true),
-                Some((Report::Failed(why), _)) if has_started => return Ok(End::fault(why)),
-                Some((Report::Failed(why), _)) => return Ok(End::NotStarted(why)),
-                Some((Report::Ended(ending), _)) => return Ok(End::Reported(ending)),
-                None => return Ok(End::Died { has_started }),
-            },
-            reply = gateway.reply(), if has_gateway => match reply {
-                Some(Reply::Listen(address)) => sandbox.order(Order::Listen(address)),
-                Some(Reply::Dismissed(Some(why))) => return Ok(End::NotStarted(why)),
-                Some(Reply::Dismissed(None)) => return Ok(End::Dismissed),
-                Some(_) => {}
-                None if streams.are_gated() => return Ok(End::fault("its gateway has gone".into())),
-                None => {
-                    tracing::warn!("the gateway has gone, so this run has no network");
-                    has_gateway = false;
+impl Run<'_> {
+    /// `raw` is the user's terminal, if the command is drawn on it.
+    pub async fn until_end(
+        &mut self,
+        sandbox: &mut Sandbox,
+        streams: &mut Streams,
+        mut raw: Option<&mut Raw>,
+    ) -> std::io::Result<End> {
+        let Self { request, gateway, signals, warnings, .. } = self;
+        let mut resized = signal(SignalKind::window_change())?;
+        let mut told_to_stop = signal(SignalKind::from_raw(libc::SIGTSTP))?;
+        let mut deadline = Instant::now() + START_PATIENCE;
+        let mut has_started = false;
+        let mut has_gateway = true;
+        let mut is_stopping = false;
+        loop {
+            tokio::select! {
+                report = sandbox.report() => match report {
+                    Some((Report::Network(report), sockets)) => gateway.pass_on(&Request::Network(report), sockets),
+                    // From here on the command might be forging them, to stretch its time or reach the terminal.
+                    Some((Report::Stream(_) | Report::Started, _)) if has_started => {}
+                    Some((Report::Stream(stream), ends)) => ends.into_iter().try_for_each(|end| streams.connect(stream, end, gateway))?,
+                    Some((Report::Started, _)) => {
+                        deadline = Instant::now() + request.limits.timeout + TIMEOUT_GRACE;
+                        has_started = true;
+                    }
+                    Some((Report::Suspended, _)) => suspend(sandbox, streams, raw.as_deref_mut(), std::mem::take(&mut is_stopping)),
+                    Some((Report::Notice(notice), _)) => {
+                        let warning = explain(notice);
+                        if !warnings.iter().any(|known| known == warning) {
+                            warnings.push(warning.into());
+                        }
+                    }
+                    Some((Report::Failed(why), _)) if has_started => return Ok(End::fault(why)),
+                    Some((Report::Failed(why), _)) => return Ok(End::NotStarted(why)),
+                    Some((Report::Ended(ending), _)) => return Ok(End::Reported(ending)),
+                    None => return Ok(End::Died { has_started }),
+                },
+                reply = gateway.reply(), if has_gateway => match reply {
+                    Some(Reply::Listen(address)) => sandbox.order(Order::Listen(address)),
+                    Some(Reply::Dial(id, address)) => sandbox.order(Order::Dial(id, address)),
+                    Some(Reply::Dismissed(Some(why))) => return Ok(End::NotStarted(why)),
+                    Some(Reply::Dismissed(None)) => return Ok(End::Dismissed),
+                    Some(_) => {}
+                    None if streams.are_gated() => return Ok(End::fault("its gateway has gone".into())),
+                    None => {
+                        tracing::warn!("the gateway has gone, so this run has no network");
+                        has_gateway = false;
+                    }
+                },
+                _ = resized.recv() => sandbox.order(Order::Resize(terminal::size())),
+                _ = told_to_stop.recv(), if has_started => {
+                    is_stopping = true;
+                    sandbox.order(Order::Suspend);
                 }
-            },
-            _ = resized.recv() => sandbox.order(Order::Resize(terminal::size())),
-            number = signals.next() => return Ok(End::Signal(number)),
-            () = sleep_until(deadline) => return Ok(match has_started {
-                true => End::Overdue,
-                false => End::NotStarted("the sandbox did not start in 60 seconds".into()),
-            }),
+                number = signals.next() => return Ok(End::Signal(number)),
+                () = sleep_until(deadline) => return Ok(match has_started {
+                    true => End::Overdue,
+                    false => End::NotStarted("the sandbox did not start in 60 seconds".into()),
+                }),
+            }
         }
+    }
+}
+
+/// Stops the launcher, as its command has stopped, and continues the command once the launcher is continued.
+/// `was_told` is whether the launcher was sent the signal. If so, the rest of its job has had it too.
+fn suspend(sandbox: &Sandbox, streams: &Streams, raw: Option<&mut Raw>, was_told: bool) {
+    let stop = || os::stop_until_continued(if was_told { Stop::ThisProcess } else { Stop::WholeJob });
+    match raw {
+        Some(raw) => {
+            let _held = streams.hold_output();
+            raw.leave_for(stop);
+            sandbox.order(Order::Resize(terminal::size()));
+        }
+        None if was_told => stop(),
+        // Nobody is at a keyboard to continue it.
+        None => {}
+    }
+    sandbox.order(Order::Resume);
+}
+
+fn explain(notice: Notice) -> &'static str {
+    match notice {
+        Notice::NamespaceRefused => {
+            "a program was refused a user namespace, which a sandbox of its own needs; turn that sandbox off \
+             (Chromium has --no-sandbox), or start a coding agent with `egressd launch`, which does so"
+        }
+        Notice::KilledForMemory => "a process ran out of memory and was killed; --memory gives the run more",
     }
 }

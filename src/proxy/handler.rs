@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 
 use super::quiet::Connected;
 use super::tunnel::Tunnel;
-use super::{Connection, Response, forward, internal, login, parse, problem};
+use super::{Connection, Response, forward, internal, login, parse, problem, sandbox};
 use crate::audit::{Kind, Subject};
 use crate::gate::{Permit, Refused};
 use crate::policy::{Ask, Destination, Reason, Refusal, Scheme};
@@ -28,6 +28,8 @@ pub struct Handler {
 pub enum Handover {
     Tunnel(Connected),
     WebSocket(Permit, Box<dyn upstream::Duplex>),
+    /// A connection to a server in the client's own sandbox.
+    Sandbox(Box<dyn upstream::Duplex>),
 }
 
 impl Handler {
@@ -94,6 +96,11 @@ impl Handler {
         &self,
         mut request: Request<Incoming>,
     ) -> Result<(Response, Option<Handover>), Refused> {
+        if self.inside.is_none()
+            && let Some(server) = sandbox::route(&self.connection, &mut request).await
+        {
+            return Box::pin(sandbox::forward(server, request)).await;
+        }
         let permit = match self.admit(&mut request).await {
             Ok(permit) => permit,
             Err(refused) if refused.refusal.is_quiet && request.method() == Method::CONNECT => {

@@ -32,6 +32,11 @@ where
             let reader = io::Cursor::new(early).chain(reader);
             return websocket::carry(&permit, reader, writer, origin).await.map(|()| None);
         }
+        (Ok(()), Some(Handover::Sandbox(mut server))) => {
+            server.write_all(&early).await?;
+            tokio::io::copy_bidirectional(&mut stream, &mut server).await?;
+            return Ok(None);
+        }
         (Ok(()), None) => {}
         (Err(error), _) if error.is_parse() => {
             let refused = handler.refuse_unparsed(&error).await;

@@ -17,6 +17,7 @@ mod parse;
 mod problem;
 mod quiet;
 mod relay;
+mod sandbox;
 mod socket;
 mod socks;
 mod spares;
@@ -44,6 +45,7 @@ use crate::policy::Destination;
 use crate::tls::{self, Leaves};
 use crate::upstream::Upstream;
 use connection::Connection;
+pub use sandbox::SandboxNetwork;
 
 #[cfg(any(test, fuzzing))]
 pub mod parsers {
@@ -64,6 +66,8 @@ pub struct Proxy {
     upstream: Arc<Upstream>,
     leaves: Arc<Leaves>,
     pub tools: Hub,
+    /// Set in the proxy of one run.
+    sandbox: Option<Arc<dyn SandboxNetwork>>,
     draining: CancellationToken,
     /// Ends every connection at once. Without it, that takes the end of the runtime.
     cut: Option<CancellationToken>,
@@ -89,6 +93,7 @@ impl Proxy {
             upstream,
             leaves: leaves.into(),
             tools,
+            sandbox: None,
             draining,
             cut: None,
             connections: TaskTracker::new(),
@@ -101,6 +106,7 @@ impl Proxy {
         &self,
         upstream: Arc<Upstream>,
         tools: Hub,
+        sandbox: Arc<dyn SandboxNetwork>,
         draining: CancellationToken,
         cut: CancellationToken,
     ) -> Self {
@@ -108,6 +114,7 @@ impl Proxy {
             upstream,
             leaves: self.leaves.clone(),
             tools,
+            sandbox: Some(sandbox),
             draining,
             cut: Some(cut),
             connections: self.connections.clone(),

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::time::timeout;
 
-use super::{Broken, Connection, HEAD_TIMEOUT};
+use super::{Broken, Connection, HEAD_TIMEOUT, sandbox};
 use crate::audit::{Kind, Subject};
 use crate::policy::{Destination, Failure, Host, InvalidHost, Reason, Refusal};
 use crate::token;
@@ -39,7 +39,7 @@ pub fn begins_with(byte: u8) -> bool {
 
 pub async fn serve(connection: &Arc<Connection>) -> Result<(), Broken> {
     let mut socket = connection.socket.clone();
-    let (destination, password) = match timeout(HEAD_TIMEOUT, negotiate(&mut socket))
+    let (mut destination, password) = match timeout(HEAD_TIMEOUT, negotiate(&mut socket))
         .await
         .map_err(|_| Broken)?
     {
@@ -50,6 +50,11 @@ pub async fn serve(connection: &Arc<Connection>) -> Result<(), Broken> {
         }
     };
     connection.client.log_in(password);
+    sandbox::restore_name(connection, &mut destination);
+    if let Some(mut server) = sandbox::connect(connection, &destination).await {
+        socket.write_all(&Reply::Succeeded.bytes()).await?;
+        return Ok(tokio::io::copy_bidirectional(&mut socket, &mut server).await.map(drop)?);
+    }
     match connection.open(destination).await {
         Ok(tunnel) => {
             socket.write_all(&Reply::Succeeded.bytes()).await?;

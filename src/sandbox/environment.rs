@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::net::SocketAddr;
 use std::path::Path;
 
+use super::addresses::NO_PROXY;
 use super::etc::{self, APT_CONFIG, JAVA_STORE};
 use super::plan::{Plan, Runtime, SCRATCH, SYSTEM_FOLDERS};
 use super::runtime::Image;
@@ -31,6 +32,7 @@ pub(super) fn inside(
         variables.extend(std::env::var_os(name).map(|value| (name, value)));
     }
     variables.extend(client_variables(proxy, etc::BUNDLE.as_ref()).map(|(name, value)| (name, value.into())));
+    variables.extend([("NO_PROXY", NO_PROXY.into()), ("no_proxy", NO_PROXY.into())]);
     variables.extend(plan.variables.iter().map(|(name, value)| (name.as_str(), value.clone())));
     let given = variables.iter().rfind(|(name, _)| *name == JAVA_OPTIONS).map(|(_, value)| value);
     variables.push((JAVA_OPTIONS, java_options(plan, proxy, given)));

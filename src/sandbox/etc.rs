@@ -4,8 +4,8 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
+use super::addresses::{HOSTNAME, RESOLVER};
 use super::plan::SCRATCH;
-use super::protocol::RESOLVER;
 use super::{Folder, GitSetting, OWN_FILES, Plan, Share, environment, git};
 use crate::os::{At, FileError};
 use crate::tls;
@@ -61,7 +61,12 @@ pub fn replacements(plan: &Plan, folder: &Folder, (uid, gid): (u32, u32)) -> Res
         ("passwd", passwd.as_str()),
         ("group", &format!("agent:x:{gid}:\nnogroup:x:65534:\n")),
         ("resolv.conf", &format!("nameserver {}\n", RESOLVER.ip())),
-        ("hosts", "127.0.0.1 localhost sandbox\n::1 localhost\n"),
+        (
+            "hosts",
+            &format!(
+                "127.0.0.1 localhost {HOSTNAME} localhost.localdomain\n::1 localhost ip6-localhost ip6-loopback\n"
+            ),
+        ),
         ("nsswitch.conf", "passwd: files\ngroup: files\nhosts: files dns\n"),
     ];
     let bundle = own_file(folder, BUNDLE, b"")?.source;

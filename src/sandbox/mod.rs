@@ -3,6 +3,7 @@
 //! The sockets are made inside a network namespace that has no route out, and served from outside it. There
 //! is no firewall rule to get wrong, and if the gateway dies the command has no network at all.
 
+mod addresses;
 mod bubblewrap;
 mod cgroup;
 mod engine;
@@ -25,13 +26,12 @@ use std::io;
 use std::num::NonZero;
 use std::path::PathBuf;
 
+pub use addresses::{MADE_UP, NO_PROXY, PROXY, from_loopback, own_addresses};
 pub use engine::BlankImage;
 pub use folder::Folder;
 pub use git::GitSetting;
 pub use plan::{Held, INPUTS, Limits, Plan, Runtime, Share, Symlink, WORKSPACE, is_reserved};
-pub use protocol::{
-    Breach, Bypass, Ending, MADE_UP, Network, Order, PROXY, Protocol, Report, Stream, WindowSize,
-};
+pub use protocol::{Breach, Bypass, Ending, Network, Notice, Order, Protocol, Report, Stream, WindowSize};
 pub use runtime::Remains;
 
 use crate::os::{FileError, Parcel};
@@ -140,6 +140,7 @@ impl Sandbox {
             watch_cpus,
             merge_streams: plan.merge_streams,
             has_own_user: *has_own_user,
+            has_made_up_route: plan.runtime == Runtime::Bubblewrap,
             must_trace: plan.runtime.is_gvisor(),
             writable: plan
                 .shares

@@ -122,7 +122,10 @@ impl Plan {
     /// The links whose place is free.
     pub fn links_to_make(&self) -> Vec<&Symlink> {
         let mut links: Vec<&Symlink> = Vec::new();
-        for link in &self.links {
+        // A link comes before those beneath it, which it makes unnecessary.
+        let mut wanted: Vec<_> = self.links.iter().collect();
+        wanted.sort_by_key(|link| &link.path);
+        for link in wanted {
             let system = SYSTEM_FOLDERS.iter().chain(&KERNEL_FOLDERS).map(Path::new);
             let shares = self.shares.iter().map(|share| share.target.as_path());
             let mut taken = system.chain(shares).chain(links.iter().map(|earlier| earlier.path.as_path()));

@@ -1,26 +1,24 @@
 //! What the launcher and a sandbox's first process say to each other.
 
 use std::ffi::OsString;
-use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4};
+use std::net::SocketAddr;
 use std::path::PathBuf;
 
-use ipnet::Ipv4Net;
 use serde::{Deserialize, Serialize};
 
 use super::Limits;
-
-/// Not on 127.0.0.1, where the command's own servers keep every port.
-pub const PROXY: SocketAddr = SocketAddr::V4(SocketAddrV4::new(Ipv4Addr::new(127, 31, 28, 1), 3128));
-pub const RESOLVER: SocketAddr = SocketAddr::V4(SocketAddrV4::new(Ipv4Addr::new(127, 31, 28, 1), 53));
-/// The addresses that stand for allowed names, for clients that ignore the proxy.
-pub const MADE_UP: Ipv4Net = Ipv4Net::new_assert(Ipv4Addr::new(127, 32, 0, 0), 16);
 
 #[derive(Serialize, Deserialize)]
 pub enum Order {
     Start(Box<Job>),
     /// Always answered by `Network::Listener`.
     Listen(SocketAddr),
+    /// Asks for a connection to a server in the sandbox. Always answered by `Network::Dialled`, with this number.
+    Dial(u64, SocketAddr),
     Resize(WindowSize),
+    /// Answered by `Report::Suspended`, unless that has been sent already.
+    Suspend,
+    Resume,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -41,6 +39,8 @@ pub struct Job {
     pub has_own_user: bool,
     /// Whether the kernel lacks any other way to show where the command dials.
     pub must_trace: bool,
+    /// Whether the made-up addresses are local ones. If not, connections to them are turned to loopback.
+    pub has_made_up_route: bool,
     /// Where the host's files may be changed.
     pub writable: Vec<PathBuf>,
     /// Mounts that are lost if the host replaces the file beneath them.
@@ -61,8 +61,18 @@ pub enum Report {
     Stream(Stream),
     Network(Network),
     Started,
+    /// The command has stopped, and waits for `Order::Resume`.
+    Suspended,
+    Notice(Notice),
     Failed(String),
     Ended(Ending),
+}
+
+/// Something that the run survived, and that the user should hear of at the end.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub enum Notice {
+    NamespaceRefused,
+    KilledForMemory,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -82,6 +92,8 @@ pub enum Network {
     Listener(SocketAddr),
     /// With a connection that was made to this address.
     Connection(SocketAddr),
+    /// With the connection that `Order::Dial` asked for, unless nothing listens there.
+    Dialled(u64),
     Bypass(Bypass),
 }
 

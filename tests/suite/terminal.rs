@@ -15,6 +15,18 @@ impl<'a> Tmux<'a> {
     pub fn start(rig: &'a Rig, command: &Command) -> Self {
         let session = r#"before=$(stty -g); "$@"; code=$?; [ "$(stty -g)" = "$before" ] && state=restored
             stty -icanon min 0 time 3; echo "exit $code, terminal $state, typed [$(cat -v)]"; sleep 60"#;
+        Self::start_with(rig, session, command)
+    }
+
+    /// Starts the command as a job of an interactive shell.
+    pub fn start_in_shell(rig: &'a Rig, command: &Command) -> Self {
+        let tmux = Self::start_with(rig, r#"PS1='outside> ' exec bash --norc -s "$@""#, command);
+        tmux.await_text("outside>");
+        tmux.type_line(r#""$@""#);
+        tmux
+    }
+
+    fn start_with(rig: &'a Rig, session: &str, command: &Command) -> Self {
         let tmux = Self(rig);
         let mut start =
             tmux.command(&["new-session", "-d", "-x80", "-y24", "sh", "-c", session, "sh", "env"]);
@@ -49,9 +61,13 @@ impl<'a> Tmux<'a> {
         Ran::of(&mut self.command(&["resize-window", &format!("-x{columns}"), &format!("-y{rows}")])).ok();
     }
 
+    pub fn ask(&self, words: &[&str]) -> String {
+        Ran::of(&mut self.command(words)).ok().out
+    }
+
     #[track_caller]
     pub fn await_text(&self, text: &str) {
-        let screen = || Ran::of(&mut self.command(&["capture-pane", "-pJ"])).ok().out;
+        let screen = || self.ask(&["capture-pane", "-pJ"]);
         let found =
             std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| eventually(|| screen().contains(text))));
         assert!(found.is_ok(), "no {text:?} in:\n{}", screen());
@@ -144,4 +160,63 @@ fn closing_the_terminal_ends_the_run() {
     drop(tmux);
     assert_eq!(rig.event(json!({"event": "run_end"}))["exit_code"], 128 + libc::SIGHUP);
     rig.await_no_leftovers();
+}
+
+#[test]
+fn the_clipboard_is_written_only_if_the_user_asks() {
+    let script = r"echo ready; read -r _; printf '\033]5'; sleep 0.1; printf '2;c;aGk=\a'";
+    for (flags, expected) in
+        [("", ""), ("-i", ""), ("--unfiltered-terminal", "hi\n"), ("-i --unfiltered-terminal", "hi\n")]
+    {
+        let rig = Rig::new(Runtime::Bwrap);
+        let tmux = Tmux::start(&rig, &rig.command(flags, script));
+        tmux.await_text("ready");
+        tmux.ask(&["set-option", "-g", "set-clipboard", "on"]);
+        tmux.press("Enter");
+        tmux.await_text("exit 0");
+        assert_eq!(tmux.ask(&["list-buffers", "-F", "#{buffer_sample}"]), expected, "{flags}");
+        assert_eq!(
+            tmux.ask(&["capture-pane", "-pJ"]).contains("kept from your clipboard"),
+            expected.is_empty()
+        );
+    }
+}
+
+#[test]
+fn ctrl_z_suspends_a_plain_command_and_fg_resumes_it() {
+    let rig = Rig::new(Runtime::Bwrap);
+    let tmux = Tmux::start_in_shell(&rig, &rig.command("-i", "echo ready; sed 's/^/got /'"));
+    tmux.await_text("ready");
+    for round in ["first", "second"] {
+        tmux.press("C-z");
+        tmux.await_text("Stopped");
+        tmux.type_line("clear; fg");
+        eventually(|| !tmux.ask(&["capture-pane", "-pJ"]).contains("Stopped"));
+        tmux.type_line(round);
+        tmux.await_text(&format!("got {round}"));
+    }
+}
+
+#[test]
+fn a_command_that_stops_itself_goes_on_if_no_shell_could_continue_it() {
+    let ran = Rig::new(Runtime::Bwrap).run("-i", "kill -STOP $$; printf continued");
+    assert_eq!(ran.ok().out, "continued");
+}
+
+#[test]
+fn egressds_own_words_wait_until_the_command_has_left_the_screen() {
+    let rig = Rig::new(Runtime::Bwrap);
+    rig.write("allow.toml", rig.allow("a.test", ""));
+    let script = "curl -s --cacert /inputs/origin-ca.pem --capath /tmp https://a.test:PORT/ || :
+        curl -so /dev/null http://b.test/; read -r _; echo drawn; read -r _";
+    let tmux = Tmux::start(&rig, &rig.command("-i --input origin-ca.pem", script));
+    rig.event(json!({"reason": "certificate_rejected"}));
+    rig.event(json!({"reason": "host_not_allowed"}));
+    tmux.press("Enter");
+    tmux.await_text("drawn");
+    assert_eq!(tmux.ask(&["capture-pane", "-pJ"]).trim(), "drawn");
+    tmux.press("Enter");
+    tmux.await_text("exit 0");
+    let screen = tmux.ask(&["capture-pane", "-pJ"]);
+    assert!(screen.contains("WARN") && screen.contains("host_not_allowed"), "{screen}");
 }

@@ -46,16 +46,9 @@ impl Doors {
         launcher: Channel,
     ) -> Self {
         let (draining, cut) = (parts.draining.child_token(), CancellationToken::new());
-        let proxy = parts.proxy.for_run(upstream, tools, draining.clone(), cut.clone()).into();
-        Self {
-            gate,
-            identity: identity.into(),
-            proxy,
-            names: Names::new(launcher).into(),
-            draining,
-            cut,
-            reads: None,
-        }
+        let names = Arc::new(Names::new(launcher));
+        let proxy = parts.proxy.for_run(upstream, tools, names.clone(), draining.clone(), cut.clone()).into();
+        Self { gate, identity: identity.into(), proxy, names, draining, cut, reads: None }
     }
 
     pub fn watch(&mut self, reads: Reads) {
@@ -95,6 +88,9 @@ impl Doors {
                 let serving =
                     dns::serve(udp.try_into()?, tcp.transpose()?, self.names.clone(), self.identifier());
                 tokio::spawn(self.draining.clone().run_until_cancelled_owned(serving));
+            }
+            (Network::Dialled(id), connection) => {
+                self.names.note_dialled(id, connection.map(TcpStream::from))
             }
             (Network::Bypass(bypass), _) => self.log_bypass(bypass).await,
             (_, None) => {

@@ -1,19 +1,22 @@
 //! A run's made-up addresses. Each allowed name gets one, with a listener on each of its ports, so that a
-//! client which ignores the proxy arrives at the gate all the same.
+//! client which ignores the proxy arrives at the gate all the same. Names for the sandbox itself lead back into it.
 
 use std::collections::{HashMap, HashSet};
 use std::net::{IpAddr, SocketAddr};
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::sync::watch;
+use tokio::net::TcpStream;
+use tokio::sync::{oneshot, watch};
 
 use super::Reply;
 use crate::dns::Directory;
 use crate::gate::Permit;
 use crate::os::Channel;
 use crate::policy::{Destination, Host, Reason, Refusal};
-use crate::sandbox::MADE_UP;
+use crate::proxy::SandboxNetwork;
+use crate::sandbox::{self, MADE_UP};
 use crate::upstream::Resolved;
 
 /// Each is a descriptor of the gateway's, and a wildcard lets the agent choose names.
@@ -27,6 +30,9 @@ pub struct Names {
     book: Mutex<Book>,
     /// How many listeners the sandbox has answered for. It does so in order.
     opened: watch::Sender<usize>,
+    /// The requests that wait for a connection into the sandbox, by their number.
+    dialling: Mutex<HashMap<u64, oneshot::Sender<std::net::TcpStream>>>,
+    dials: AtomicU64,
 }
 
 #[derive(Default)]
@@ -38,16 +44,43 @@ struct Book {
 
 impl Names {
     pub fn new(launcher: Channel) -> Self {
-        Self { launcher, book: Mutex::default(), opened: watch::Sender::new(0) }
+        Self {
+            launcher,
+            book: Mutex::default(),
+            opened: watch::Sender::new(0),
+            dialling: Mutex::default(),
+            dials: AtomicU64::new(0),
+        }
     }
 
     pub fn destination(&self, address: SocketAddr) -> Option<Destination> {
-        let host = self.book.lock().hosts.get(&address.ip())?.clone();
+        let host = self.name_of(sandbox::from_loopback(address.ip()))?;
         Some(Destination { host, port: address.port() })
     }
 
     pub fn note_opened(&self) {
         self.opened.send_modify(|opened| *opened += 1);
+    }
+
+    pub fn note_dialled(&self, id: u64, connection: Option<std::net::TcpStream>) {
+        if let (Some(waiting), Some(connection)) = (self.dialling.lock().remove(&id), connection) {
+            let _ = waiting.send(connection);
+        }
+    }
+
+    async fn dial(&self, address: SocketAddr) -> Option<TcpStream> {
+        let id = self.dials.fetch_add(1, Ordering::Relaxed);
+        let (waiting, answer) = oneshot::channel();
+        {
+            let mut dialling = self.dialling.lock();
+            dialling.retain(|_, waiting| !waiting.is_closed());
+            dialling.insert(id, waiting);
+        }
+        self.launcher.send(&Reply::Dial(id, address)).ok()?;
+        let connection = tokio::time::timeout(PATIENCE, answer).await.ok()?.ok()?;
+        connection.set_nonblocking(true).ok()?;
+        connection.set_nodelay(true).ok()?;
+        TcpStream::from_std(connection).ok()
     }
 
     /// Also returns how many listeners must be open for it to work.
@@ -82,5 +115,25 @@ impl Directory for Names {
         let waited = tokio::time::timeout(PATIENCE, opened.wait_for(|opened| *opened >= needed)).await;
         waited.map(drop).map_err(|_| refusal("the sandbox was too busy to open a listener"))?;
         Ok(Resolved { addresses: vec![address], ttl: TTL })
+    }
+
+    fn own_addresses(&self, host: &Host) -> Vec<IpAddr> {
+        sandbox::own_addresses(host)
+    }
+}
+
+#[async_trait::async_trait]
+impl SandboxNetwork for Names {
+    fn name_of(&self, address: IpAddr) -> Option<Host> {
+        self.book.lock().hosts.get(&address).cloned()
+    }
+
+    async fn connect(&self, destination: &Destination) -> Option<TcpStream> {
+        for address in sandbox::own_addresses(&destination.host) {
+            if let Some(connection) = self.dial(SocketAddr::new(address, destination.port)).await {
+                return Some(connection);
+            }
+        }
+        None
     }
 }

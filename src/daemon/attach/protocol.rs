@@ -51,6 +51,8 @@ pub enum Reply {
         keep_days: u64,
     },
     Listen(SocketAddr),
+    /// Asks for a connection to a server in the sandbox, under a number that the answer repeats.
+    Dial(u64, SocketAddr),
     /// The tool server is no longer wanted; with why, if something has failed.
     Dismissed(Option<String>),
     Settled(Tally),

@@ -7,7 +7,7 @@ use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use rustix::process::Signal;
+use rustix::process::{Pid, Signal};
 use rustix::thread::{UnshareFlags, unshare_unsafe};
 use tokio::io::unix::AsyncFd;
 
@@ -41,20 +41,16 @@ pub fn unshare_namespaces() -> io::Result<()> {
     Ok(unsafe { unshare_unsafe(UnshareFlags::NEWUSER | UnshareFlags::NEWNET | UnshareFlags::NEWNS) }?)
 }
 
-/// If the command's standard input is a terminal, that becomes the session's own.
-pub fn lead_own_session(command: &mut Command) {
-    let lead = || {
-        // SAFETY: it takes no arguments. rustix's own would panic at gVisor's answer, which is 0.
-        if unsafe { libc::setsid() } < 0 {
-            return Err(io::Error::last_os_error());
-        }
-        if rustix::termios::isatty(rustix::stdio::stdin()) {
-            rustix::process::ioctl_tiocsctty(rustix::stdio::stdin())?;
-        }
-        Ok(())
-    };
-    // SAFETY: it makes bare system calls, and neither allocates nor locks.
-    unsafe { command.pre_exec(lead) };
+/// Orders two threads by their address space. They are equal if they share it, as after `vfork`.
+pub fn compare_address_spaces(one: Pid, other: Pid) -> io::Result<std::cmp::Ordering> {
+    const KCMP_VM: i32 = 1;
+    // SAFETY: it takes only numbers.
+    match unsafe { libc::syscall(libc::SYS_kcmp, one.as_raw_pid(), other.as_raw_pid(), KCMP_VM, 0, 0) } {
+        0 => Ok(std::cmp::Ordering::Equal),
+        1 => Ok(std::cmp::Ordering::Less),
+        2 => Ok(std::cmp::Ordering::Greater),
+        _ => Err(io::Error::last_os_error()),
+    }
 }
 
 /// It is killed when the thread that spawns it ends.

@@ -1,7 +1,9 @@
 //! Seccomp's user notification: a system call waits while another thread looks at it.
 
+use std::fs::File;
 use std::io;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
+use std::os::unix::fs::FileExt;
 
 use rustix::event::PollFlags;
 use seccompiler::sock_filter;
@@ -12,6 +14,19 @@ pub struct Call {
     pub thread: u32,
     pub number: i64,
     pub arguments: [u64; 6],
+    /// Whether the thread that looks at the call is the caller's tracer.
+    pub is_traced: bool,
+}
+
+impl Call {
+    /// Writes to the memory of the waiting caller.
+    pub fn overwrite(&self, pointer: u64, word: [u8; 8]) -> io::Result<()> {
+        // gVisor lets nobody write to that file.
+        if self.is_traced {
+            return super::trace::poke(self.thread, pointer, word);
+        }
+        File::options().write(true).open(format!("/proc/{}/mem", self.thread))?.write_all_at(&word, pointer)
+    }
 }
 
 impl Notifier {
@@ -45,8 +60,12 @@ impl Notifier {
             // The caller was interrupted or killed.
             return true;
         }
-        let error =
-            judge(&Call { thread: asked.pid, number: asked.data.nr.into(), arguments: asked.data.args });
+        let error = judge(&Call {
+            thread: asked.pid,
+            number: asked.data.nr.into(),
+            arguments: asked.data.args,
+            is_traced: false,
+        });
         let flags = if error.is_none() { libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32 } else { 0 };
         let answer = libc::seccomp_notif_resp { id: asked.id, val: 0, error: -error.unwrap_or(0), flags };
         // SAFETY: the request reads one `seccomp_notif_resp`.

@@ -19,12 +19,14 @@ const OPTIONS: i32 = libc::PTRACE_O_TRACESECCOMP
     | libc::PTRACE_O_TRACEVFORK
     | libc::PTRACE_O_TRACECLONE;
 
-/// `filter` chooses the calls. The thread that spawns the command must then `follow` it.
-pub fn trace_on_spawn(command: &mut Command, filter: BpfProgram) {
+/// One of the `filters` chooses the calls. The thread that spawns the command must then `follow` it.
+pub fn trace_on_spawn(command: &mut Command, filters: Vec<BpfProgram>) {
     let prepare = move || {
-        seccompiler::apply_filter(&filter).map_err(|_| io::Error::last_os_error())?;
         rustix::process::set_dumpable_behavior(DumpableBehavior::Dumpable)?;
-        request(PTRACE_TRACEME, None, 0)
+        request(PTRACE_TRACEME, None, 0)?;
+        filters
+            .iter()
+            .try_for_each(|filter| seccompiler::apply_filter(filter).map_err(|_| io::Error::last_os_error()))
     };
     // SAFETY: it makes bare system calls, and neither allocates nor locks.
     unsafe { command.pre_exec(prepare) };
@@ -32,7 +34,13 @@ pub fn trace_on_spawn(command: &mut Command, filter: BpfProgram) {
 
 /// Follows the command and all that it starts, until it ends, and reaps every other child too. A call fails if
 /// `judge` gives an error number. Threads past `most_threads` are killed as they are born.
-pub fn follow(first: Pid, most_threads: u64, judge: impl Fn(&Call) -> Option<i32>) -> io::Result<WaitStatus> {
+/// `on_stop` is called when the command itself is stopped.
+pub fn follow(
+    first: Pid,
+    most_threads: u64,
+    judge: impl Fn(&Call) -> Option<i32>,
+    on_stop: impl Fn(),
+) -> io::Result<WaitStatus> {
     let wait = |pid: Option<Pid>| {
         let options = WaitOptions::UNTRACED | WaitOptions::from_bits_retain(libc::__WALL as u32);
         let wait = || if pid.is_some() { waitpid(pid, options) } else { rustix::process::wait(options) };
@@ -45,6 +53,7 @@ pub fn follow(first: Pid, most_threads: u64, judge: impl Fn(&Call) -> Option<i32
     request(PTRACE_SEIZE, Some(first), OPTIONS)?;
     kill_process(first, Signal::CONT)?;
     let mut threads = HashSet::new();
+    let mut has_continued = false;
     loop {
         let (thread, status) = wait(None)?;
         if !status.stopped() {
@@ -55,8 +64,16 @@ pub fn follow(first: Pid, most_threads: u64, judge: impl Fn(&Call) -> Option<i32
         let (action, signal) = match (status.stopping_signal(), status.as_raw() >> 16) {
             (None, _) if thread == first => return Ok(status),
             (None, _) => continue,
-            (Some(signal), 0) => (PTRACE_CONT, signal),
-            (Some(signal), libc::PTRACE_EVENT_STOP) if signal != libc::SIGTRAP => (PTRACE_LISTEN, 0),
+            (Some(signal), 0) => {
+                has_continued |= signal == libc::SIGCONT;
+                (PTRACE_CONT, signal)
+            }
+            (Some(signal), libc::PTRACE_EVENT_STOP) if signal != libc::SIGTRAP => {
+                if thread == first && has_continued {
+                    on_stop();
+                }
+                (PTRACE_LISTEN, 0)
+            }
             (Some(_), libc::PTRACE_EVENT_SECCOMP) => {
                 let _ = put_on_trial(thread, &judge);
                 (PTRACE_CONT, 0)
@@ -65,6 +82,14 @@ pub fn follow(first: Pid, most_threads: u64, judge: impl Fn(&Call) -> Option<i32
         };
         // It may have been killed meanwhile.
         let _ = request(action, Some(thread), signal);
+    }
+}
+
+pub(super) fn poke(thread: u32, pointer: u64, word: [u8; 8]) -> io::Result<()> {
+    // SAFETY: the request writes to the traced process, and touches none of this one's memory.
+    match unsafe { libc::ptrace(libc::PTRACE_POKEDATA, thread, pointer, u64::from_ne_bytes(word)) } {
+        0 => Ok(()),
+        _ => Err(io::Error::last_os_error()),
     }
 }
 
@@ -89,7 +114,12 @@ fn put_on_trial(thread: Pid, judge: impl Fn(&Call) -> Option<i32>) -> Option<()>
     #[cfg(target_arch = "aarch64")]
     let (arguments, [result, _, _, _, _, _, _, _, number, ..]) =
         (*saved.regs.first_chunk()?, &mut saved.regs);
-    let error = judge(&Call { thread: thread.as_raw_pid() as u32, number: *number as i64, arguments })?;
+    let error = judge(&Call {
+        thread: thread.as_raw_pid() as u32,
+        number: *number as i64,
+        arguments,
+        is_traced: true,
+    })?;
     // With no number, the call is skipped.
     (*number, *result) = (u64::MAX, -i64::from(error) as u64);
     exchange(PTRACE_SETREGSET, thread, &mut saved)

@@ -20,7 +20,7 @@ use super::USER_ID;
 use crate::os::{self, Channel};
 use crate::sandbox::plan::SHARED_MEMORY;
 use crate::sandbox::protocol::Report;
-use crate::sandbox::{Role, Share, cgroup};
+use crate::sandbox::{MADE_UP, Role, Share, cgroup};
 
 #[derive(Serialize, Deserialize)]
 pub struct Entry {
@@ -79,7 +79,8 @@ fn isolate() -> io::Result<()> {
     fs::write("/proc/self/uid_map", format!("{USER_ID} {uid} 1"))?;
     fs::write("/proc/self/gid_map", format!("{USER_ID} {gid} 1"))?;
     fs::write("/proc/sys/net/ipv4/ip_unprivileged_port_start", "0")?;
-    os::bring_up_loopback()
+    os::bring_up_loopback()?;
+    os::add_local_route(MADE_UP)
 }
 
 fn mount_memory(place: &Share, size: u64) -> io::Result<()> {

@@ -6,6 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::{USER_ID, sysfs};
+use crate::sandbox::addresses::HOSTNAME;
 use crate::sandbox::cgroup::OOM_COUNTERS_INSIDE;
 use crate::sandbox::plan::SYSTEM_FOLDERS;
 use crate::sandbox::{Error, Folder, Plan, Share, etc, git, shares};
@@ -34,7 +35,7 @@ pub fn for_plan(
         "--die-with-parent",
         "--new-session",
         "--hostname",
-        "sandbox",
+        HOSTNAME,
         "--cap-drop",
         "ALL",
     ]);

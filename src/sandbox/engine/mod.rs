@@ -17,8 +17,8 @@ use bollard::query_parameters::{AttachContainerOptions, CreateContainerOptions};
 pub use blank::BlankImage;
 pub use container::Leftover;
 
+use super::addresses::RESOLVER;
 use super::init::BY_RELAY;
-use super::protocol::RESOLVER;
 use super::runtime::{Launched, Link};
 use super::{Error, Folder, Held, OWN_FILES, Plan, Runtime};
 use connection::{Endpoint, failed};

@@ -2,11 +2,13 @@
 
 use std::collections::HashMap;
 use std::net::IpAddr;
+use std::path::Path;
 
 use bollard::models::{ContainerCreateBody, HealthConfig, HostConfig, HostConfigLogConfig, Mount};
 
 use super::connection::Engine;
 use super::program::Program;
+use crate::sandbox::addresses::HOSTNAME;
 use crate::sandbox::cgroup::{CPU_PERIOD, cpu_quota};
 use crate::sandbox::plan::{IN_MEMORY, SHARED_MEMORY};
 use crate::sandbox::{Plan, Runtime};
@@ -38,7 +40,7 @@ impl Spec<'_> {
             cmd: Some(Vec::new()),
             env: Some(self.program.variables()),
             user: Some(format!("{}:{}", self.user.0, self.user.1)),
-            hostname: Some("sandbox".into()),
+            hostname: Some(HOSTNAME.into()),
             working_dir: Some("/".into()),
             // It would run outside the seccomp filter.
             healthcheck: Some(HealthConfig { test: Some(vec!["NONE".into()]), ..HealthConfig::default() }),
@@ -70,11 +72,16 @@ impl Spec<'_> {
             // Podman would make it writable.
             tmpfs.insert("/run".into(), "ro".into());
         }
+        let mut sysctls = HashMap::from([("net.ipv4.ip_unprivileged_port_start".into(), "0".into())]);
+        if network.is_none() && engine.is_local && Path::new("/proc/sys/net/ipv6").exists() {
+            // Docker before 26 would take ::1 away.
+            sysctls.insert("net.ipv6.conf.lo.disable_ipv6".into(), "0".into());
+        }
         HostConfig {
             runtime,
             network_mode: Some(network.clone().unwrap_or("none".into())),
             dns: self.resolver.map(|resolver| vec![resolver.to_string()]),
-            sysctls: Some([("net.ipv4.ip_unprivileged_port_start".into(), "0".into())].into()),
+            sysctls: Some(sysctls),
             cap_drop: Some(vec!["ALL".into()]),
             // SELinux would keep the container from the user's files, unless they were relabelled.
             security_opt: Some(vec!["no-new-privileges".into(), "label=disable".into()]),

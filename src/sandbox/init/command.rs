@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::process::Command;
-use std::sync::{Arc, mpsc};
+use std::sync::{Arc, Once, mpsc};
 use std::thread::{self, JoinHandle};
 
 use landlock::{AccessFs, PathBeneath, Ruleset, RulesetAttr, RulesetCreatedAttr, Scope};
@@ -14,14 +14,33 @@ use rustix::pty::{self, OpenptFlags};
 use rustix::termios::{self, InputModes, OptionalActions, Winsize};
 
 use super::bypass::Lookout;
-use super::seccomp;
-use crate::os::{self, Channel, Notifier};
-use crate::sandbox::protocol::{Job, Report, Stream, WindowSize};
+use super::{seccomp, suspend};
+use crate::os::{self, Call, Channel, Notifier};
+use crate::sandbox::protocol::{Job, Notice, Report, Stream, WindowSize};
 
 pub struct Running {
-    first: Pid,
+    pub first: Pid,
+    has_terminal: bool,
     /// If it traces the command, it is the one to learn how that ended.
     confined: JoinHandle<io::Result<Option<WaitStatus>>>,
+}
+
+/// Answers the system calls that the filter hands over.
+struct Judge {
+    lookout: Arc<Lookout>,
+    launcher: Channel,
+    told: Once,
+}
+
+impl Judge {
+    /// Returns the error number to fail the call with, if it must fail.
+    fn judge(&self, call: &Call) -> Option<i32> {
+        if !seccomp::MAKING_NAMESPACES.contains(&call.number) {
+            return self.lookout.judge(call);
+        }
+        self.told.call_once(|| drop(self.launcher.send(&Report::Notice(Notice::NamespaceRefused))));
+        Some(libc::EPERM)
+    }
 }
 
 /// Sends the launcher its ends of the streams, and returns the terminal too if there is one.
@@ -37,7 +56,6 @@ pub fn prepare(job: &Job, channel: &Channel) -> io::Result<(Command, Option<File
     }
     let mut command = Command::new(program);
     command.args(arguments).env_clear().envs(job.variables.iter().cloned());
-    os::lead_own_session(&mut command);
 
     let hand_over = |stream, end: OwnedFd| channel.send_with(&Report::Stream(stream), vec![end]);
     let Some(size) = job.terminal else {
@@ -46,36 +64,57 @@ pub fn prepare(job: &Job, channel: &Channel) -> io::Result<(Command, Option<File
         hand_over(Stream::Output, output.0.into())?;
         hand_over(Stream::Errors, errors.0.into())?;
         command.stderr(if job.merge_streams { output.1.try_clone()? } else { errors.1 });
+        os::lead_own_session(&mut command);
         command.stdin(input.0).stdout(output.1);
         return Ok((command, None));
     };
     let (outer, inner) = open_terminal(size)?;
     hand_over(Stream::Terminal, outer.try_clone()?.into())?;
+    os::take_terminal(&inner)?;
+    os::lead_foreground_group(&mut command);
     command.stdin(inner.try_clone()?).stdout(inner.try_clone()?).stderr(inner);
     Ok((command, Some(outer)))
 }
 
 /// Filters hold for the thread that installs them and for what it starts, so that gets a thread to itself.
-pub fn start(mut command: Command, job: &Job, lookout: &Arc<Lookout>) -> io::Result<Running> {
+pub fn start(
+    mut command: Command,
+    job: &Job,
+    lookout: &Arc<Lookout>,
+    channel: &Channel,
+) -> io::Result<Running> {
     set_resource_limits(job)?;
-    let (judge, (installed, notifier)) = (lookout.clone(), mpsc::channel::<Notifier>());
+    let judge = Arc::new(Judge { lookout: lookout.clone(), launcher: channel.clone(), told: Once::new() });
+    let (installed, notifier) = mpsc::channel::<Notifier>();
+    let answering = judge.clone();
     thread::Builder::new().spawn(move || {
         if let Ok(notifier) = notifier.recv() {
-            while notifier.answer_next(|call| judge.judge(call)) {}
+            while notifier.answer_next(|call| answering.judge(call)) {}
+            // While it is open, the command can install no listener of its own, which could let calls through.
+            std::mem::forget(notifier);
         }
     })?;
-    let (can_write_to_host, must_trace, judge) = (!job.writable.is_empty(), job.must_trace, lookout.clone());
+    let has_terminal = job.terminal.is_some();
+    let can_write_to_host = !job.writable.is_empty();
+    let must_trace = job.must_trace;
     let (most_threads, (spawned, first)) = (job.limits.pids_ceiling(), mpsc::channel());
     let confined = thread::Builder::new().spawn(move || {
         rustix::thread::set_no_new_privs(true)?;
         keep_from_outside_sockets().map_err(|error| io::Error::other(format!("Landlock failed: {error}")))?;
         seccomp::refuse_dangerous_calls(can_write_to_host)
             .map_err(|error| io::Error::other(format!("cannot install a seccomp filter: {error}")))?;
-        // Either way it only reports: what keeps the command in is that there is no route.
         if must_trace {
-            os::trace_on_spawn(&mut command, seccomp::on_dialling(libc::SECCOMP_RET_TRACE)?);
-        } else if let Ok(notifier) = Notifier::install(&seccomp::on_dialling(libc::SECCOMP_RET_USER_NOTIF)?) {
+            os::trace_on_spawn(
+                &mut command,
+                vec![seccomp::on_watched_calls(libc::SECCOMP_RET_TRACE)?, seccomp::refuse_tracing()?],
+            );
+        } else if let Ok(notifier) =
+            Notifier::install(&seccomp::on_watched_calls(libc::SECCOMP_RET_USER_NOTIF)?)
+        {
             let _ = installed.send(notifier);
+        } else {
+            // Dialling then goes unseen, but what keeps the command in is that there is no route.
+            seccomp::refuse_user_namespaces()?;
         }
         let first = command.spawn().map(|child| Pid::from_child(&child)).map_err(|error| {
             io::Error::other(format!(
@@ -86,25 +125,33 @@ pub fn start(mut command: Command, job: &Job, lookout: &Arc<Lookout>) -> io::Res
         // It holds the command's ends of the streams.
         drop(command);
         let _ = spawned.send(first);
-        must_trace.then(|| os::follow(first, most_threads, |call| judge.judge(call))).transpose()
+        let on_stop = || {
+            if has_terminal {
+                suspend::report_stop(&judge.launcher);
+            }
+        };
+        must_trace.then(|| os::follow(first, most_threads, |call| judge.judge(call), on_stop)).transpose()
     })?;
     match first.recv() {
-        Ok(first) => Ok(Running { first, confined }),
+        Ok(first) => Ok(Running { first, has_terminal, confined }),
         Err(_) => Err(joined(confined).err().unwrap_or(io::Error::other("the command was lost"))),
     }
 }
 
 impl Running {
     /// The exit code, or 128 and the signal. Orphans, which are this process's children too, are reaped meanwhile.
-    pub fn wait(self) -> io::Result<u8> {
+    pub fn wait(self, launcher: &Channel) -> io::Result<u8> {
         let mut ended = joined(self.confined)?;
+        let options = if self.has_terminal { WaitOptions::UNTRACED } else { WaitOptions::empty() };
         loop {
-            if let Some(status) = ended {
+            if ended.is_some_and(WaitStatus::stopped) {
+                suspend::report_stop(launcher);
+            } else if let Some(status) = ended {
                 return Ok(
                     status.exit_status().unwrap_or(128 + status.terminating_signal().unwrap_or(0)) as u8
                 );
             }
-            let reaped = rustix::io::retry_on_intr(|| rustix::process::wait(WaitOptions::empty()))?;
+            let reaped = rustix::io::retry_on_intr(|| rustix::process::wait(options))?;
             ended = reaped.filter(|(pid, _)| *pid == self.first).map(|(_, status)| status);
         }
     }

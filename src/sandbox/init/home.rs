@@ -6,7 +6,7 @@
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, Read, Write};
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::path::Path;
 
 use rustix::fs::{self, AtFlags, CWD, FileType, Mode, OFlags};
@@ -33,15 +33,16 @@ enum Obstacle {
 }
 
 pub fn furnish(job: &Job) -> Result<(), FileError> {
+    let home = Path::new(SCRATCH);
     if let Some(database) = has_nss().then(nss_database).flatten() {
-        write(NSS_DATABASE.as_ref(), &database)?;
+        write(home, NSS_DATABASE.as_ref(), &database)?;
     }
     for (name, text) in &job.home_files {
-        write(name, text.as_bytes())?;
+        write(home, name, text.as_bytes())?;
     }
     if job.has_git_identity {
         // It fails if the command has arranged its git config in another way, which is then left alone.
-        let _ = include_git_identity();
+        let _ = include_git_identity(home);
     }
     Ok(())
 }
@@ -58,8 +59,8 @@ fn nss_database() -> Option<Vec<u8>> {
 }
 
 /// Puts one line before whatever the config has already, so that the command's own settings win.
-fn include_git_identity() -> io::Result<()> {
-    let (folder, name) = open_parent(GIT_CONFIG.as_ref(), Obstacle::Fail)?;
+fn include_git_identity(home: &Path) -> io::Result<()> {
+    let (folder, name) = open_parent(home, GIT_CONFIG.as_ref(), Obstacle::Fail)?;
     let mut config = Vec::new();
     let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
     match fs::openat(&folder, name, flags, Mode::empty()).map(File::from) {
@@ -75,17 +76,17 @@ fn include_git_identity() -> io::Result<()> {
     replace(&folder, name, &[include.as_bytes(), &config].concat())
 }
 
-fn write(path: &Path, content: &[u8]) -> Result<(), FileError> {
-    let written =
-        open_parent(path, Obstacle::SetAside).and_then(|(folder, name)| replace(&folder, name, content));
-    written.at("write", &Path::new(SCRATCH).join(path))
+fn write(home: &Path, path: &Path, content: &[u8]) -> Result<(), FileError> {
+    let written = open_parent(home, path, Obstacle::SetAside)
+        .and_then(|(folder, name)| replace(&folder, name, content));
+    written.at("write", &home.join(path))
 }
 
 /// Makes the folders on the way to a file in the home. Returns the last of them, and the file's name.
-fn open_parent(path: &Path, obstacle: Obstacle) -> io::Result<(OwnedFd, &OsStr)> {
+fn open_parent<'a>(home: &Path, path: &'a Path, obstacle: Obstacle) -> io::Result<(OwnedFd, &'a OsStr)> {
     let mut steps = path.iter();
     let name = steps.next_back().ok_or(io::ErrorKind::InvalidFilename)?;
-    let mut folder = open_writable(&CWD, SCRATCH.as_ref())?;
+    let mut folder = open_writable(&CWD, home.as_os_str())?;
     for step in steps {
         if obstacle == Obstacle::SetAside && kind(&folder, step).is_some_and(|kind| !kind.is_dir()) {
             set_aside(&folder, step)?;
@@ -99,7 +100,7 @@ fn open_parent(path: &Path, obstacle: Obstacle) -> io::Result<(OwnedFd, &OsStr)>
 }
 
 /// Opens a folder, and gives its owner back the right to write there.
-fn open_writable(parent: &impl std::os::fd::AsFd, name: &OsStr) -> io::Result<OwnedFd> {
+fn open_writable(parent: &impl AsFd, name: &OsStr) -> io::Result<OwnedFd> {
     let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
     let folder = fs::openat(parent, name, flags, Mode::empty())?;
     let mode = Mode::from(fs::fstat(&folder)?.st_mode);
@@ -131,4 +132,69 @@ fn unused_name(name: &OsStr, label: &str) -> String {
 fn kind(folder: &OwnedFd, name: &OsStr) -> Option<FileType> {
     let found = fs::statat(folder, name, AtFlags::SYMLINK_NOFOLLOW).ok()?;
     Some(FileType::from_raw_mode(found.st_mode))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::process::Command;
+
+    use tempfile::TempDir;
+
+    use super::*;
+
+    /// Returns a folder with a `home` that the script has shaped, and an `outside/config` beside that.
+    fn left_by(script: &str) -> TempDir {
+        let folder = tempfile::tempdir().unwrap();
+        let script = format!("mkdir home outside; printf kept >outside/config; cd home; {script}");
+        assert!(Command::new("sh").args(["-ec", &script]).current_dir(&folder).status().unwrap().success());
+        folder
+    }
+
+    fn read(folder: &TempDir, name: &str) -> String {
+        std::fs::read_to_string(folder.path().join(name)).unwrap()
+    }
+
+    #[test]
+    fn a_file_is_written_whatever_an_earlier_run_left_in_its_way() {
+        for script in [
+            "ln -s ../outside .tool",
+            "mkdir .tool; ln -s ../../outside/config .tool/config",
+            "mkdir .tool; ln ../outside/config .tool/config",
+            "mkdir .tool; mkfifo .tool/config",
+            "mkdir -p .tool/config/deep",
+            "touch .tool",
+            "mkdir .tool; chmod 0 .tool .",
+        ] {
+            let folder = left_by(script);
+            write(&folder.path().join("home"), ".tool/config".as_ref(), b"new").unwrap();
+            assert_eq!(
+                [read(&folder, "home/.tool/config"), read(&folder, "outside/config")],
+                ["new", "kept"]
+            );
+        }
+    }
+
+    #[test]
+    fn the_commands_own_git_config_is_kept_and_gets_the_identity_once() {
+        let folder = left_by("mkdir -p .config/git; printf own >.config/git/config");
+        for _ in 0..2 {
+            include_git_identity(&folder.path().join("home")).unwrap();
+        }
+        assert_eq!(
+            read(&folder, "home/.config/git/config"),
+            format!("[include]\n\tpath = {GIT_IDENTITY}\nown")
+        );
+    }
+
+    #[test]
+    fn a_git_config_behind_a_link_is_left_alone() {
+        for script in [
+            "ln -s ../../outside .config/git",
+            "mkdir .config/git; ln -s ../../../outside/config .config/git",
+        ] {
+            let folder = left_by(&format!("mkdir .config; {script}"));
+            assert!(include_git_identity(&folder.path().join("home")).is_err());
+            assert_eq!(read(&folder, "home/.config/git/config"), "kept");
+        }
+    }
 }

@@ -7,20 +7,24 @@ pub(super) mod bypass;
 mod command;
 mod guard;
 mod home;
+mod memory;
 mod seccomp;
+mod suspend;
 mod usage;
 mod watchdog;
 
 use std::fs::File;
 use std::io::{self, Write};
-use std::net::{SocketAddr, UdpSocket};
+use std::net::{SocketAddr, TcpStream, UdpSocket};
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::thread;
+use std::time::Duration;
 
 use rustix::process::{self, DumpableBehavior, Pid, Signal, WaitOptions};
 
-use super::protocol::{Ending, Job, Network, Order, PROXY, RESOLVER, Report};
+use super::addresses::{PROXY, RESOLVER};
+use super::protocol::{Ending, Job, Network, Notice, Order, Report};
 use super::relay;
 use crate::os::{self, Channel};
 use bypass::Lookout;
@@ -28,6 +32,8 @@ use watchdog::Watchdog;
 
 /// The argument that makes it reach the launcher over standard input and output.
 pub(super) const BY_RELAY: &str = "-";
+/// On loopback, only a server whose queue is full makes a connection wait.
+const DIAL_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// `link` leads to the launcher: a descriptor's number, a socket's path, or `BY_RELAY`.
 pub fn init(link: &str) -> io::Result<()> {
@@ -59,7 +65,7 @@ pub fn init(link: &str) -> io::Result<()> {
 }
 
 fn run(job: &Job, channel: &Channel, oom_score: Option<File>) -> io::Result<Ending> {
-    let lookout = Arc::new(Lookout::new(channel.clone(), job.remote_gateway));
+    let lookout = Arc::new(Lookout::new(channel.clone(), job));
     if job.remote_gateway.is_none() {
         open_doors(channel)
             .map_err(|error| io::Error::other(format!("cannot listen in the sandbox: {error}")))?;
@@ -81,23 +87,29 @@ fn run(job: &Job, channel: &Channel, oom_score: Option<File>) -> io::Result<Endi
             counting.read_counters();
         }
     })?;
-    let running = as_first_victim(oom_score, || command::start(command, job, &lookout))?;
+    let score =
+        if job.limits.keep_session { memory::COMMAND_OOM_SCORE } else { memory::FIRST_VICTIM_OOM_SCORE };
+    let running = with_oom_score(oom_score, score, || command::start(command, job, &lookout, channel))?;
+    watchdog.spare(running.first);
     drop(is_starting);
     channel.send(&Report::Started)?;
 
-    let code = running.wait()?;
+    let code = running.wait(channel)?;
     let breach = watchdog.last_look(code);
+    if breach.is_none() && watchdog.has_killed_for_memory() {
+        channel.send(&Report::Notice(Notice::KilledForMemory))?;
+    }
     signal_all(Signal::KILL);
     while !matches!(process::wait(WaitOptions::empty()), Err(rustix::io::Errno::CHILD)) {}
     lookout.read_counters();
     Ok(Ending { code, breach })
 }
 
-/// What is started meanwhile is the first that the kernel kills for memory, in the sandbox or on the machine.
-fn as_first_victim<T>(oom_score: Option<File>, start: impl FnOnce() -> T) -> T {
+/// What is started meanwhile inherits the score, so the kernel kills it for memory before this process or the user's.
+fn with_oom_score<T>(oom_score: Option<File>, wanted: &str, start: impl FnOnce() -> T) -> T {
     let Some(mut score) = oom_score else { return start() };
     let own = io::read_to_string(&score).unwrap_or_default();
-    let _ = score.write_all(b"1000");
+    let _ = score.write_all(wanted.as_bytes());
     let started = start();
     let _ = score.write_all(own.as_bytes());
     started
@@ -116,6 +128,11 @@ fn obey(channel: &Channel, lookout: &Lookout, terminal: Option<File>) -> ! {
                 let _ =
                     channel.send_with(&Report::Network(Network::Listener(address)), listen(address, lookout));
             }
+            Order::Dial(id, address) => {
+                drop(channel.send_with(&Report::Network(Network::Dialled(id)), dial(address)))
+            }
+            Order::Suspend => suspend::stop_all(channel),
+            Order::Resume => suspend::resume(),
             Order::Resize(size) => drop(terminal.as_ref().map(|terminal| command::resize(terminal, size))),
             Order::Start(_) => {}
         }
@@ -125,8 +142,14 @@ fn obey(channel: &Channel, lookout: &Lookout, terminal: Option<File>) -> ! {
 
 /// It fails if a server of the command's own has that port on every address.
 fn listen(address: SocketAddr, lookout: &Lookout) -> Vec<OwnedFd> {
-    let listener = os::listen(address).inspect(|_| lookout.expect_connections_to(address));
+    let listener =
+        os::listen(lookout.listening_address(address)).inspect(|_| lookout.expect_connections_to(address));
     listener.map(OwnedFd::from).into_iter().collect()
+}
+
+#[expect(clippy::disallowed_methods, reason = "it connects to a server within the sandbox")]
+fn dial(address: SocketAddr) -> Vec<OwnedFd> {
+    TcpStream::connect_timeout(&address, DIAL_TIMEOUT).map(OwnedFd::from).into_iter().collect()
 }
 
 /// Every process in the sandbox but this one.

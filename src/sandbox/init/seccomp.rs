@@ -32,8 +32,10 @@ const FORBIDDEN: &[i64] = &[
 const MEDDLING: &[(i64, u8)] = &[
     (SYS_kill, 0), (SYS_tkill, 0), (SYS_tgkill, 0), (SYS_rt_sigqueueinfo, 0), (SYS_rt_tgsigqueueinfo, 0),
     (SYS_pidfd_open, 0), (SYS_prlimit64, 0), (SYS_setpriority, 1), (SYS_sched_setaffinity, 0),
-    (SYS_sched_setscheduler, 0), (SYS_sched_setattr, 0), (SYS_ptrace, 1),
+    (SYS_sched_setscheduler, 0), (SYS_sched_setattr, 0), (SYS_ptrace, 1), (SYS_setpgid, 1),
 ];
+
+pub const MAKING_NAMESPACES: [i64; 2] = [SYS_unshare, SYS_clone];
 
 const FCHMODAT2: i64 = 452;
 /// Each with the position of its mode.
@@ -58,8 +60,6 @@ type Case = (i64, Vec<(u8, SeccompCmpOp, u64)>);
 pub fn refuse_dangerous_calls(can_write_to_host: bool) -> io::Result<()> {
     let mut forbidden: Vec<Case> = FORBIDDEN.iter().map(|call| (*call, Vec::new())).collect();
     forbidden.push((SYS_socket, SOCKET_FAMILIES.map(|family| (0, Ne, family as u64)).into()));
-    // In a user namespace of its own, a process has every capability.
-    forbidden.extend([SYS_unshare, SYS_clone].map(|call| (call, vec![has_bits(0, CLONE_NEWUSER as u32)])));
     forbidden.extend([TIOCSTI, TIOCLINUX].map(|request| (SYS_ioctl, vec![(1, Eq, (request as u32).into())])));
     // The watchdog has the same user as the command, which must not stop or starve it.
     let newest = rustix::thread::gettid().as_raw_pid() as u64;
@@ -85,12 +85,30 @@ pub fn refuse_dangerous_calls(can_write_to_host: bool) -> io::Result<()> {
     Ok(())
 }
 
-/// Takes `action` on each call that can name a destination.
-pub fn on_dialling(action: u32) -> io::Result<BpfProgram> {
+/// Takes `action` on each call that can name a destination, and on each that would make a user namespace.
+/// Whoever is asked must refuse the latter. If nobody answers, the kernel does.
+pub fn on_watched_calls(action: u32) -> io::Result<BpfProgram> {
     let mut cases: Vec<Case> = [SYS_connect, SYS_sendmsg, SYS_sendmmsg].map(|call| (call, Vec::new())).into();
     // Without an address, this is `send`.
     cases.push((SYS_sendto, vec![(5, Ne, 0)]));
+    cases.extend(making_user_namespaces());
     compile(cases, action)
+}
+
+/// Refuses them without a word, where `on_watched_calls` cannot be used.
+pub fn refuse_user_namespaces() -> io::Result<()> {
+    let program = compile(making_user_namespaces(), SECCOMP_RET_ERRNO | EPERM as u32)?;
+    seccompiler::apply_filter(&program).map_err(io::Error::other)
+}
+
+/// A tracer of the command's own could let the watched calls through.
+pub fn refuse_tracing() -> io::Result<BpfProgram> {
+    compile(vec![(SYS_ptrace, Vec::new())], SECCOMP_RET_ERRNO | EPERM as u32)
+}
+
+/// In a user namespace of its own, a process has every capability.
+fn making_user_namespaces() -> Vec<Case> {
+    MAKING_NAMESPACES.map(|call| (call, vec![has_bits(0, CLONE_NEWUSER as u32)])).into()
 }
 
 fn has_bits(argument: u8, bits: u32) -> (u8, SeccompCmpOp, u64) {

@@ -18,12 +18,17 @@ const LEAST_FILE_SIZE: u64 = 1024;
 
 pub struct Process {
     pub pid: Pid,
+    pub parent: Option<Pid>,
+    /// A thread that has not exited.
+    pub thread: Pid,
     pub threads: u64,
     /// With its waited-for children's.
     pub cpu: Duration,
     /// Counts shared and file pages in full, so it is never too low.
     pub resident: u64,
-    folder: PathBuf,
+    /// The size of its address space.
+    pub mapped: u64,
+    pub folder: PathBuf,
 }
 
 /// Bytes in files that have no name and are still open.
@@ -41,23 +46,6 @@ pub fn processes() -> io::Result<Vec<Process>> {
         found.extend(pid.and_then(|pid| Process::read(pid, entry.path())));
     }
     Ok(found)
-}
-
-/// Memory that the kernel could not take back.
-pub fn private_memory(processes: &[Process], in_files: u64) -> u64 {
-    let (mut anonymous, mut shared) = (0, 0);
-    for process in processes.iter().filter(|process| !process.pid.is_init()) {
-        let summary = fs::read_to_string(process.folder.join("smaps_rollup")).unwrap_or_default();
-        let bytes = |name| {
-            summary
-                .lines()
-                .find_map(|line| line.strip_prefix(name)?.trim().strip_suffix(" kB")?.parse::<u64>().ok())
-        };
-        anonymous += bytes("Pss_Anon:").map_or(process.resident, |kib| kib << 10);
-        shared += bytes("Pss_Shmem:").unwrap_or(0) << 10;
-    }
-    // Shared memory is often those same files.
-    anonymous + shared.max(in_files)
 }
 
 pub fn files_in_memory() -> u64 {
@@ -111,15 +99,26 @@ pub fn oom_kills() -> u64 {
 }
 
 impl Process {
+    pub fn read_again(&self) -> Option<Self> {
+        Self::read(self.pid, self.folder.clone())
+    }
+
+    /// Whether a thread sleeps where no signal but SIGKILL wakes it, as the caller of `vfork` does.
+    pub fn has_blocked_thread(&self) -> bool {
+        let mut threads = fs::read_dir(format!("/proc/{}/task", self.pid)).into_iter().flatten().flatten();
+        threads.any(|thread| stat_fields(&thread.path()).is_some_and(|fields| fields.starts_with(" D")))
+    }
+
     fn read(pid: Pid, folder: PathBuf) -> Option<Self> {
-        let stat = fs::read(folder.join("stat")).ok()?;
-        // The name comes before these, in brackets, and can hold anything.
-        let fields = String::from_utf8_lossy(stat.rsplit(|byte| *byte == b')').next()?);
+        let fields = stat_fields(&folder)?;
         let fields: Vec<_> = fields.split_whitespace().collect();
         let field = |number: usize| fields.get(number - 3)?.parse::<u64>().ok();
         let ticks: u64 = (if pid.is_init() { 16..=17 } else { 14..=17 }).filter_map(field).sum();
         let mut process = Self {
             pid,
+            parent: Pid::from_raw(field(4)? as i32),
+            thread: folder.file_name()?.to_str()?.parse().ok().and_then(Pid::from_raw)?,
+            mapped: field(23)?,
             threads: if pid.is_init() { 0 } else { field(20)? },
             cpu: Duration::from_millis(ticks * 1000 / rustix::param::clock_ticks_per_second()),
             resident: field(24)? * rustix::param::page_size() as u64,
@@ -131,9 +130,15 @@ impl Process {
             let mut others =
                 threads.filter(|thread| Some(&*thread.file_name()) != process.folder.file_name());
             if let Some(living) = others.find_map(|thread| Self::read(pid, thread.path())) {
-                (process.resident, process.folder) = (living.resident, living.folder);
+                process = Self { cpu: process.cpu, ..living };
             }
         }
         Some(process)
     }
+}
+
+/// Returns the fields from the third on. The name comes before them, in brackets, and can hold anything.
+fn stat_fields(folder: &Path) -> Option<String> {
+    let stat = fs::read(folder.join("stat")).ok()?;
+    Some(String::from_utf8_lossy(stat.rsplit(|byte| *byte == b')').next()?).into())
 }

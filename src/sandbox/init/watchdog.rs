@@ -1,22 +1,24 @@
 //! Ends the sandbox when it passes a limit, and holds the limits that no cgroup does.
 //!
-//! At a terminal it spares the session where it can: only the memory hog dies, and forks merely fail.
+//! In a session that is to be kept, only the memory hog dies, and forks merely fail.
 
 use std::io;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use rustix::process::{Signal, kill_process};
+use rustix::process::{Pid, Signal};
 
 use super::guard::Guard;
-use super::signal_all;
+use super::memory::{Meter, Victims};
 use super::usage::{self, Nameless, Process};
+use super::{signal_all, suspend};
 use crate::os::Locked;
 use crate::sandbox::Limits;
 use crate::sandbox::protocol::{Breach, Job};
 
 const PAUSE: Duration = Duration::from_millis(50);
+const KILL_PAUSE: Duration = Duration::from_millis(200);
 const NAMELESS_PAUSE: Duration = Duration::from_millis(500);
 /// Unless the disk is filling, the scratch folder is measured for one part in so many of the time.
 const WALK_SHARE: u32 = 100;
@@ -33,7 +35,10 @@ struct State {
     began: Instant,
     has_ended: bool,
     breach: Option<Breach>,
-    has_killed_a_hog: bool,
+    command: Option<Pid>,
+    memory: Meter,
+    victims: Victims,
+    last_kill: Option<Instant>,
     oom_kills_before: u64,
     nameless: (Nameless, Instant),
     scratch: Measured,
@@ -61,13 +66,25 @@ impl Watchdog {
             began: now,
             has_ended: false,
             breach: None,
-            has_killed_a_hog: false,
+            command: None,
+            memory: Meter::new(job),
+            victims: Victims::default(),
+            last_kill: None,
             oom_kills_before: usage::oom_kills(),
             nameless: (Nameless::default(), now),
             scratch: Measured { size: 0, most_free_since: usage::free_space(), next_due: now },
             cpu: (Duration::ZERO, now),
             cpu_debt: Duration::ZERO,
         })))
+    }
+
+    /// Names the command's own process, which is killed for memory only after its children.
+    pub fn spare(&self, command: Pid) {
+        self.0.lock().command = Some(command);
+    }
+
+    pub fn has_killed_for_memory(&self) -> bool {
+        self.0.lock().has_killed_for_memory()
     }
 
     /// Waits a little, and looks once.
@@ -83,9 +100,7 @@ impl Watchdog {
         } else if !state.cpu_debt.is_zero() {
             let rest = state.cpu_debt.div_f64(state.limits.cpus).min(Duration::from_secs(1));
             drop(state);
-            signal_all(Signal::STOP);
-            sleep(rest);
-            signal_all(Signal::CONT);
+            suspend::pause_for(rest);
         }
     }
 
@@ -94,8 +109,7 @@ impl Watchdog {
         let mut state = self.0.lock();
         state.has_ended = true;
         state.look();
-        let was_the_hog =
-            code == KILLED && (state.has_killed_a_hog || usage::oom_kills() > state.oom_kills_before);
+        let was_the_hog = code == KILLED && state.has_killed_for_memory();
         state.breach.clone().or(was_the_hog.then_some(Breach::Memory))
     }
 }
@@ -123,7 +137,7 @@ impl State {
         if self.nameless.1.elapsed() >= NAMELESS_PAUSE || self.is_disk_filling() {
             self.nameless = (usage::nameless_files(&processes), Instant::now());
         }
-        if self.is_out_of_memory(&processes) {
+        if self.is_out_of_memory(&processes)? {
             return Ok(Some(Breach::Memory));
         }
         if self.watch_cpus {
@@ -132,21 +146,31 @@ impl State {
         Ok(self.is_scratch_full()?.then_some(Breach::Scratch))
     }
 
-    fn is_out_of_memory(&mut self, processes: &[Process]) -> bool {
+    fn is_out_of_memory(&mut self, processes: &[Process]) -> io::Result<bool> {
         if !self.watch_memory {
-            return !self.is_sparing && usage::oom_kills() > self.oom_kills_before;
+            if self.is_sparing {
+                self.victims.mark(processes, self.command);
+            }
+            return Ok(!self.is_sparing && usage::oom_kills() > self.oom_kills_before);
         }
         let in_files = usage::files_in_memory() + self.nameless.0.in_memory;
-        let others = processes.iter().filter(|process| !process.pid.is_init());
-        let at_most = in_files + others.clone().map(|process| process.resident).sum::<u64>();
-        if at_most < self.limits.memory || usage::private_memory(processes, in_files) < self.limits.memory {
-            return false;
+        if !self.memory.is_over_limit(processes, in_files)? {
+            return Ok(false);
         }
-        let Some(hog) = others.max_by_key(|process| process.resident).filter(|_| self.is_sparing) else {
-            return true;
-        };
-        self.has_killed_a_hog |= kill_process(hog.pid, Signal::KILL).is_ok();
-        false
+        if !self.is_sparing {
+            return Ok(true);
+        }
+        // A killed process takes a moment to give its memory back, and no other must die for that.
+        if self.last_kill.is_none_or(|killed| killed.elapsed() >= KILL_PAUSE)
+            && self.memory.kill_largest(processes, self.command)
+        {
+            self.last_kill = Some(Instant::now());
+        }
+        Ok(false)
+    }
+
+    fn has_killed_for_memory(&self) -> bool {
+        self.last_kill.is_some() || usage::oom_kills() > self.oom_kills_before
     }
 
     fn account_for_cpu(&mut self, processes: &[Process]) {

@@ -77,7 +77,7 @@ impl Outside {
     async fn keep(&self, report: Report, descriptors: Vec<OwnedFd>) -> io::Result<Option<Report>> {
         let mut descriptors = descriptors.into_iter();
         match (&report, descriptors.next(), descriptors.next()) {
-            (Report::Stream(_), Some(descriptor), _) => {
+            (Report::Stream(_) | Report::Network(Network::Dialled(_)), Some(descriptor), _) => {
                 let (to, from) = self.open(Some(&report)).await?;
                 tokio::spawn(pump::carry(descriptor, to, from));
                 return Ok(None);

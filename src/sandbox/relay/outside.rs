@@ -53,14 +53,14 @@ pub async fn from_outside(
                 tokio::spawn(pass_reports(Messages::new(from), reports, gateways_end));
             }
             Some(Report::Network(Network::Resolver)) => drop(tokio::spawn(answer(resolver, accept()?, from))),
-            Some(report @ (Report::Stream(_) | Report::Network(Network::Connection(_)))) => {
-                drop(tokio::spawn(async move {
-                    let (ours, theirs) = pair_for(&report)?;
-                    reports.send((report, vec![theirs])).await.map_err(|_| io::ErrorKind::BrokenPipe)?;
-                    drop(reports);
-                    pump::carry(ours, accept()?, from).await
-                }))
-            }
+            Some(
+                report @ (Report::Stream(_) | Report::Network(Network::Connection(_) | Network::Dialled(_))),
+            ) => drop(tokio::spawn(async move {
+                let (ours, theirs) = pair_for(&report)?;
+                reports.send((report, vec![theirs])).await.map_err(|_| io::ErrorKind::BrokenPipe)?;
+                drop(reports);
+                pump::carry(ours, accept()?, from).await
+            })),
             Some(_) => return Err(io::ErrorKind::InvalidData.into()),
         }
     }

@@ -1,5 +1,7 @@
 //! Chromium, and the NSS database that makes it trust the gateway.
 
+use serde_json::json;
+
 use super::{assert_inspected, rig};
 
 #[test]
@@ -14,6 +16,7 @@ fn chromium_loads_a_page_and_its_script() {
     assert_inspected(&rig, "GET", "/files/page.html");
     assert_inspected(&rig, "GET", "/files/script");
     assert!(!ran.err.contains("certificate_rejected"), "{ran:#?}");
+    assert_eq!(json!(rig.events(json!({"event": "bypass"}))), json!([]));
 }
 
 #[test]

@@ -58,3 +58,45 @@ fn a_presigned_url_arrives_as_it_was_signed_and_stays_out_of_the_log() {
     let log = rig.cli("log show --state-dir state --json").out;
     assert!(!log.contains("AKIA") && !log.contains("5ec2e7"), "{log}");
 }
+
+#[test]
+fn the_official_fetch_server_takes_an_allowed_host_for_a_public_one() {
+    let rig = rig();
+    let (flags, script) = python(
+        "import asyncio, os, sys
+from mcp import ClientSession, StdioServerParameters
+from mcp.client.stdio import stdio_client
+async def main():
+    server = StdioServerParameters(command=sys.executable, args=['-m', 'mcp_server_fetch'], env=dict(os.environ))
+    async with stdio_client(server) as streams, ClientSession(*streams) as session:
+        await session.initialize()
+        result = await session.call_tool('fetch', {'url': 'https://a.test:PORT/page', 'raw': True})
+        print(result.content[0].text)
+asyncio.run(main())",
+    );
+    let ran = rig.run(&flags, &script).ok();
+    assert!(ran.out.ends_with("/page:\nok\n"), "{ran:#?}");
+    assert_inspected(&rig, "GET", "/page");
+}
+
+#[test]
+fn python_reaches_a_server_inside_by_the_names_that_it_sends_to_the_proxy() {
+    let rig = rig();
+    let (flags, script) = python(
+        "import http.server, socket, threading, urllib.request, httpx, requests
+class Server(http.server.ThreadingHTTPServer):
+    address_family = socket.AF_INET6
+class Echo(http.server.BaseHTTPRequestHandler):
+    def do_POST(self):
+        body = self.rfile.read(int(self.headers['Content-Length']))
+        self.send_response(200)
+        self.end_headers()
+        self.wfile.write(self.path.encode() + body)
+threading.Thread(target=Server(('::', 8000), Echo).serve_forever, daemon=True).start()
+for name in ['app.localhost', '127.0.0.2', '[::1]', '0.0.0.0', socket.gethostname()]:
+    url = f'http://{name}:8000/p?q'
+    answers = [urllib.request.urlopen(url, b'!').read(), httpx.post(url, content=b'!').content, requests.post(url, b'!').content]
+    print(answers == [b'/p?q!'] * 3)",
+    );
+    assert_eq!(rig.run(&flags, &script).ok().out, "True\n".repeat(5));
+}

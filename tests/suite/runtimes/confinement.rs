@@ -58,3 +58,13 @@ pub fn dangerous_calls_are_refused_and_the_first_process_is_out_of_reach(rig: &R
     let ran = Ran::of(rig.command("--env TRIES", &script).env("TRIES", tries));
     assert_eq!(ran.ok().out, format!("{}alive\n", format!("{} ", libc::EPERM).repeat(calls.len())));
 }
+
+pub fn the_summary_explains_a_refused_user_namespace(rig: &Rig) {
+    let clone = format!("syscall({}, {} | 17, 0, 0, 0, 0)", libc::SYS_clone, libc::CLONE_NEWUSER);
+    let ran = rig.run("", &format!("perl -e 'print {clone} < 0 ? $! + 0 : q(worked) for 1, 2'")).ok();
+    assert_eq!(ran.out, libc::EPERM.to_string().repeat(2));
+    // Docker's own filter refuses the call before egressd's is asked.
+    let expected = usize::from(rig.runtime != Runtime::Docker);
+    assert_eq!(ran.err.matches("refused a user namespace").count(), expected, "{ran:#?}");
+    assert_eq!(rig.run("", "true & wait").ok().err, "");
+}

@@ -1,6 +1,7 @@
 //! A run's streams, and its end.
 
 use std::fs::File;
+use std::os::unix::process::CommandExt;
 
 use rustix::process::Signal;
 use serde_json::json;
@@ -77,4 +78,41 @@ pub fn a_terminal_follows_keys_and_size(rig: &Rig) {
     tmux.await_text("exit 7, terminal restored, typed []");
     let record = rig.record();
     assert_eq!(json!([record["stdout"], record["limits"]["pids"]["value"]]), json!(["", 4096]));
+}
+
+/// The program does what Claude Code and Codex do, which read Ctrl-Z as a key.
+pub fn a_program_that_stops_itself_suspends_the_run_until_fg(rig: &Rig) {
+    let script = "stty raw -echo; printf ready; head -c 1 >/dev/null; stty sane; echo tidied; kill -TSTP 0
+        stty size; read -r line; echo \"got $line\"";
+    let tmux = Tmux::start_in_shell(rig, &rig.command("--interactive", script));
+    tmux.await_text("ready");
+    tmux.press("C-z");
+    tmux.await_text("tidied");
+    tmux.await_text("Stopped");
+    tmux.resize(100, 30);
+    tmux.type_line("echo outside $((6 * 7)); fg");
+    tmux.await_text("outside 42");
+    tmux.await_text("30 100");
+    tmux.type_line("keys");
+    tmux.await_text("got keys");
+    assert_eq!(rig.event(json!({"event": "run_end"}))["exit_code"], 0);
+}
+
+pub fn a_run_without_a_terminal_stops_and_goes_on_with_its_launcher(rig: &Rig) {
+    rig.write("work/beat", "");
+    let script = "echo up; until test -e done; do echo >>beat; sleep 0.02; done";
+    let mut command = rig.command("--workspace work --writable --cpus 0.5", script);
+    let mut child = Rig::until_up(command.process_group(0));
+    lab::signal(&child, Signal::TSTP);
+    lab::eventually(|| {
+        std::fs::read_to_string(format!("/proc/{}/stat", child.id())).unwrap().contains(") T ")
+    });
+    std::thread::sleep(std::time::Duration::from_millis(200));
+    let beats = rig.read("work/beat");
+    std::thread::sleep(std::time::Duration::from_millis(300));
+    assert_eq!(rig.read("work/beat"), beats);
+    lab::signal(&child, Signal::CONT);
+    lab::eventually(|| rig.read("work/beat") != beats);
+    rig.write("work/done", "");
+    assert_eq!(child.wait().unwrap().code(), Some(0));
 }

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::lab::{Rig, Runtime};
+use crate::lab::{Ran, Rig, Runtime};
 
 #[track_caller]
 fn assert_killed(rig: &Rig, flags: &str, script: &str, code: i32, outcome: &str, limit: &str) {
@@ -53,4 +53,46 @@ pub fn a_disk_filler_is_killed(rig: &Rig) {
     ] {
         assert_killed(rig, "--scratch 10MiB", filler, 137, "stopped", "scratch");
     }
+}
+
+/// It fills 80 MiB, and shares that with a child for a second, in the way that its argument names.
+const SHARING: &str = r#"
+#define _GNU_SOURCE
+#include <sched.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+static char stack[1 << 16];
+static int rest(void *unused) { return sleep(1); }
+int main(int count, char **words) {
+    char *memory = memset(malloc(80 << 20), 1, 80 << 20);
+    if (strstr(words[1], "hidden")) prctl(PR_SET_DUMPABLE, 0);
+    if (strstr(words[1], "vfork") && !vfork()) _exit(sleep(1));
+    if (strstr(words[1], "clone")) clone(rest, stack + sizeof stack, CLONE_VM | SIGCHLD, 0);
+    if (strstr(words[1], "copy") && !fork()) { memset(memory, 2, 80 << 20); _exit(sleep(20)); }
+    while (wait(0) > 0) {}
+}"#;
+
+pub fn memory_that_processes_share_counts_once(rig: &Rig) {
+    rig.write("share.c", SHARING);
+    Ran::of(rig.program("cc").args(["-static", "share.c", "-o", "share"])).ok();
+    let flags = "--memory 128MiB --input share";
+    rig.run(flags, "for way in vfork clone hidden-vfork; do /inputs/share $way; done").ok();
+    for way in ["copy", "hidden-copy"] {
+        assert_killed(rig, flags, &format!("/inputs/share {way} || :"), 137, "oom", "memory");
+    }
+}
+
+/// The command is larger than any of its children, as an agent is beside the compilers that it starts.
+pub fn a_session_outlives_the_child_that_passes_its_memory_limit(rig: &Rig) {
+    let script = r#"exec perl -e 'push @all, q(x) x 2**20 for 1..50;
+        system q(for i in 1 2 3; do perl -e "sleep 1; push @all, q(x) x 2**20 for 1..35; sleep 3" & done; wait);
+        print q(survived)'"#;
+    let ran = rig.run("--interactive --memory 128MiB", script).ok();
+    assert!(
+        ran.out.ends_with("survived") && ran.err.contains("ran out of memory and was killed"),
+        "{ran:#?}"
+    );
 }

@@ -148,3 +148,27 @@ pub fn without_its_gateway_a_run_has_no_network(rig: &Rig) {
     assert!(rig.record()["hosts"].is_null());
     assert!(rig.event(json!({"event": "run_end", "outcome": "exited"}))["record_sha256"].is_string());
 }
+
+pub fn a_server_inside_is_reached_by_every_name_for_this_machine(rig: &Rig) {
+    // An empty --noproxy stands for the clients that match no such name in NO_PROXY.
+    let script = r#"set -f; printf . >page; busybox httpd -p 8000
+        urls="http://{localhost,app.localhost,127.0.0.1,127.8.9.10,\[::1\],0.0.0.0,$(busybox hostname)}:8000/page"
+        curl -fsS $urls; curl -fsS --noproxy '*' $urls; curl -fsS --noproxy '' $urls
+        curl -fsS --noproxy '' --proxytunnel $urls; curl -fsS --noproxy '' -x socks5h${http_proxy#http} $urls
+        LANG=C perl -e 'print join q(.), unpack q(C4), scalar gethostbyname q(a.b.localhost)'"#;
+    let ran = rig.run("", script).ok();
+    assert_eq!((ran.out, ran.err), (".".repeat(7 * 5) + "127.0.0.1", String::new()));
+    assert!(rig.names.asked().is_empty());
+}
+
+pub fn an_allowed_name_looks_public_and_its_address_leads_to_it(rig: &Rig) {
+    rig.write("allow.toml", rig.allow("a.test", ""));
+    let script = r#"address=$(perl -e 'print join q(.), unpack q(C4), scalar gethostbyname q(a.test)'); echo $address
+        curl -fsS --connect-to ::$address: https://a.test:PORT/pinned
+        curl -fsS -H Host:a.test:PORT http://$address:PORT/plain
+        curl -fsS -x socks5${http_proxy#http} https://a.test:PORT/socks
+        curl -fsS --noproxy '*' --resolve a.test:PORT:[::ffff:$address] https://a.test:PORT/mapped"#;
+    assert_eq!(rig.run("", script).ok().out, "11.254.0.1\nokokokok");
+    assert_eq!(rig.origin.targets(), ["/pinned", "/plain", "/socks", "/mapped"]);
+    assert_eq!(rig.record()["hosts"], json!(["a.test"]));
+}

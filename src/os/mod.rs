@@ -59,13 +59,22 @@ pub fn raise_open_file_limit() -> std::io::Result<()> {
 
 /// A relative `PATH` entry is skipped: an agent may have written there.
 pub fn find_program(name: &str) -> Option<PathBuf> {
+    find_program_outside(name, &[])
+}
+
+/// Skips what lies in one of these canonical folders, or is reached through a link in one.
+pub fn find_program_outside(name: &str, untrusted: &[PathBuf]) -> Option<PathBuf> {
+    let is_trusted = |program: &PathBuf| {
+        let mut steps = links_on_the_way(program).into_iter().chain(program.canonicalize());
+        !steps.any(|step| untrusted.iter().any(|folder| step.starts_with(folder)))
+    };
     let folders = std::env::var_os("PATH").unwrap_or(SEARCH_PATH.into());
     let is_program =
         |path: &PathBuf| path.metadata().is_ok_and(|file| file.is_file() && file.mode() & 0o111 != 0);
     std::env::split_paths(&folders)
         .filter(|folder| folder.is_absolute())
         .map(|folder| folder.join(name))
-        .find(is_program)
+        .find(|path| is_program(path) && is_trusted(path))
 }
 
 pub fn sha256(bytes: &[u8]) -> String {

@@ -119,6 +119,13 @@ impl Plan {
         self.shares.iter().find(|share| Some(&share.target) == self.workspace.as_ref())
     }
 
+    /// The host's folders that this run or an earlier one may have written. No runtime is started from them.
+    pub(super) fn untrusted_folders(&self) -> Vec<PathBuf> {
+        let shares = self.shares.iter().filter(|share| share.writable).chain(self.workspace_share());
+        let folders = shares.map(|share| share.source.clone());
+        folders.filter(|folder| !Path::new("/usr/bin").starts_with(folder)).collect()
+    }
+
     /// The links whose place is free.
     pub fn links_to_make(&self) -> Vec<&Symlink> {
         let mut links: Vec<&Symlink> = Vec::new();

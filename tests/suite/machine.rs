@@ -44,10 +44,12 @@ fn a_name_that_the_command_sets_wins() {
 }
 
 #[test]
-fn a_git_in_the_workspace_is_not_run_on_the_host() {
+fn a_git_or_a_bubblewrap_in_the_workspace_is_not_run_on_the_host() {
     let rig = rig_with_repository(Runtime::Bwrap);
-    let planted = rig.write("work/bin/git", format!("#!/bin/sh\n: >{}\n", rig.path("ran").display()));
-    fs::set_permissions(planted, fs::Permissions::from_mode(0o755)).unwrap();
+    for name in ["work/bin/git", "work/bin/bwrap"] {
+        let planted = rig.write(name, format!("#!/bin/sh\n: >{}\n", rig.path("ran").display()));
+        fs::set_permissions(planted, fs::Permissions::from_mode(0o755)).unwrap();
+    }
     let mut command = rig.command("--workspace work --writable", "/usr/bin/git config user.email");
     command.env("PATH", format!("{}:/usr/bin:/bin", rig.path("work/bin").display()));
     assert_eq!(Ran::of(&mut command).ok().out, "home@example.com\n");

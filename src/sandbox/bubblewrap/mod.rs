@@ -34,7 +34,7 @@ struct Process {
 
 /// Call it on the main thread: the sandbox dies with the thread that started it.
 pub fn launch(plan: &Plan, folder: &mut Folder) -> Result<Launched, Error> {
-    let bwrap = os::find_program("bwrap").ok_or(Error::NoBubblewrap)?;
+    let bwrap = os::find_program_outside("bwrap", &plan.untrusted_folders()).ok_or(Error::NoBubblewrap)?;
     // First, so that it loads while the rest is prepared.
     let (ours, theirs) = UnixStream::pair()?;
     let child = spawn(theirs.into())?;

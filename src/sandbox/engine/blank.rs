@@ -22,7 +22,7 @@ pub struct BlankImage {
 impl BlankImage {
     /// Fails if the runtime is not there. `folder` is for an engine's socket.
     pub async fn make(runtime: &Runtime, folder: &Path) -> Result<Self, Error> {
-        let endpoint = Endpoint::find(runtime)?;
+        let endpoint = Endpoint::find(runtime, &[])?;
         let engine = endpoint.connect(folder).await?;
         if let Runtime::Oci(name) = runtime {
             let known =

@@ -33,7 +33,7 @@ pub struct Engine {
 }
 
 impl Endpoint {
-    pub fn find(runtime: &Runtime) -> Result<Self, Error> {
+    pub fn find(runtime: &Runtime, untrusted: &[PathBuf]) -> Result<Self, Error> {
         let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
         if *runtime != Runtime::Podman {
             return Ok(Self::Url(variable("DOCKER_HOST").unwrap_or("unix:///var/run/docker.sock".into())));
@@ -42,9 +42,11 @@ impl Endpoint {
         let socket = run.map(|run| format!("{run}/podman/podman.sock"));
         let socket = socket.filter(|socket| os::connect_unix(socket.as_ref()).is_ok());
         let url = variable("CONTAINER_HOST").or(socket.map(|socket| format!("unix://{socket}")));
-        url.map(Self::Url).or_else(|| os::find_program("podman").map(Self::PodmanOnDemand)).ok_or(
-            Error::Engine("Podman is not installed; install it, or name its socket in CONTAINER_HOST".into()),
-        )
+        url.map(Self::Url)
+            .or_else(|| os::find_program_outside("podman", untrusted).map(Self::PodmanOnDemand))
+            .ok_or(Error::Engine(
+                "Podman is not installed; install it, or name its socket in CONTAINER_HOST".into(),
+            ))
     }
 
     pub async fn connect(&self, folder: &Path) -> Result<Engine, Error> {

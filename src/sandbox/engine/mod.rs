@@ -32,7 +32,7 @@ use transfer::Transfer;
 const CONTROL: &str = "control";
 
 pub async fn launch(plan: &Plan, image: &str, folder: &mut Folder) -> Result<Launched, Error> {
-    let engine = Endpoint::find(&plan.runtime)?.connect(folder.path()).await?;
+    let engine = Endpoint::find(&plan.runtime, &plan.untrusted_folders())?.connect(folder.path()).await?;
     let (image, image_volumes) = image::inspect(&engine.api, image).await?;
     let remote_gateway = match &plan.network {
         Some(name) => Some(network::find_gateway(&engine.api, name).await?),

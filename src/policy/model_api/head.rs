@@ -25,7 +25,7 @@ const JUDGED_FIELDS: [&str; 16] = [
     "webhookconfig",
     "websearchoptions",
 ];
-/// Those of Google's system parameters that change only the response. Others replace the method, the type or the body.
+/// The system parameters of Google's APIs that change only the response. Others replace the method, the type or the body.
 const HARMLESS_SYSTEM_PARAMETERS: [&str; 4] = ["$alt", "$fields", "$prettyPrint", "$.xgafv"];
 
 /// Refuses a query that sets a judged field. Google's APIs take any field there, as in `?tools.urlContext=`.

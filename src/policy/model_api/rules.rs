@@ -26,9 +26,9 @@ pub struct AgentRules<'a> {
 /// What a provider's tool can do to a host on its list of domains.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Access {
-    /// It fetches any path.
+    /// The tool fetches any path.
     Read,
-    /// It runs the agent's code, which sends any request.
+    /// The tool runs the agent's code, which sends any request.
     Any,
 }
 

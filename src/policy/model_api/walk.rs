@@ -42,17 +42,17 @@ const DATA_FIELDS: [&str; 12] = [
 /// What the provider does with the value of a field.
 #[derive(Clone)]
 pub(super) enum Role {
-    /// It only shows it to the model, or stores it.
+    /// The provider only shows the value to the model, or stores it.
     Data,
-    /// It reads the fields within it.
+    /// The provider reads the fields within the value.
     Content,
-    /// It reads the values within it, whose keys are the agent's own.
+    /// The provider reads the values of an object whose keys are the agent's own.
     Map,
-    /// It contacts the URL with this method.
+    /// The provider contacts the URL with this method.
     Url(Method),
-    /// It takes each object within it for the definition of a tool.
+    /// The provider takes each object in the value for the definition of a tool.
     Tools,
-    /// It runs the tool of this name if the field is set.
+    /// The provider runs the tool of this name if the field is set.
     Enables(&'static str),
 }
 
@@ -61,7 +61,7 @@ pub(super) struct Object<'a, 'p> {
     pub node: Node<'a>,
     /// The folded name of the field that holds it. It is empty at the top.
     pub parent: &'p str,
-    /// Its `type`, or the empty string.
+    /// The object's `type`, or the empty string.
     pub kind: String,
     pub fields: Vec<Field<'a>>,
 }

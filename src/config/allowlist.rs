@@ -10,19 +10,22 @@ use super::table::{self, Table};
 use super::values::{self, TypedHost};
 use super::{Loader, denylist, tools};
 use crate::os::{self, At, FileError};
+use crate::policy::read_only::Protocol;
 use crate::policy::{
     AfterSensitive, Citation, Deny, Entry, HostPattern, KEY_HEADERS, Methods, Mode, PathPattern, Review,
     Scheme, Terms, ToolGrant, parse_provider_tool, parse_range, parse_server_name,
 };
 
 /// What only an inspected entry can enforce.
-const NEEDS_INSPECTION: [&str; 12] = [
+const NEEDS_INSPECTION: [&str; 14] = [
     "methods",
     "paths",
     "websocket",
     "forward_headers",
     "credential",
     "git_push",
+    "read_only",
+    "pull_requests",
     "on_secret",
     "review",
     "redact",
@@ -87,7 +90,9 @@ impl Rules {
         for entry in &mut preset.entries {
             entry.terms.addresses = as_set([&entry.terms.addresses, addresses].concat());
         }
-        preset.entries.retain(|entry| !self.entries.iter().any(|own| own.conflicts_with(entry)));
+        preset.entries.retain(|entry| {
+            !self.entries.iter().any(|own| own.conflicts_with(entry) || opens_writes_of(own, entry))
+        });
         // A preset's denies only silence noise, so a host that the user has allowed by name stays allowed.
         let is_allowed_by_name = |deny: &Deny| {
             deny.paths.is_empty() && self.entries.iter().any(|own| deny.hosts.contains(&own.host))
@@ -143,6 +148,15 @@ impl Rules {
         self.tools.extend(grants.flatten());
         self.denies.extend(file.tables("deny").filter_map(|entry| read_deny(loader, &entry, &owner)));
     }
+}
+
+/// Whether the user's own entry allows POST on the whole host, which a preset's read-only entry must not narrow.
+fn opens_writes_of(own: &Entry, preset: &Entry) -> bool {
+    preset.terms.body_protocol().is_some()
+        && own.host == preset.host
+        && preset.ports.iter().all(|port| own.ports.contains(port))
+        && own.terms.methods.admit(&Method::POST)
+        && own.paths.iter().any(|path| path.is_everything())
 }
 
 fn files_in(folder: &Path) -> Result<Vec<PathBuf>, FileError> {
@@ -214,6 +228,15 @@ fn read_terms(entry: &Table) -> Terms {
     if entry.has("provider_tools") && !entry.has("api") {
         entry.error("provider_tools", "needs `api`, which says how to read this entry's requests");
     }
+    let read_only = entry.get("read_only", str::parse);
+    if read_only == Some(Protocol::GitLfs) && entry.has("pull_requests") {
+        entry.error("pull_requests", "is for an entry of GitHub's GraphQL API, and this one is for Git LFS");
+    }
+    for key in ["read_only", "pull_requests"].into_iter().filter(|key| entry.has(key)) {
+        if entry.has("api") || entry.has("mcp") {
+            entry.error(key, "does not go with `api` or `mcp`, which read each request in another way");
+        }
+    }
     Terms {
         api: entry.get("api", str::parse),
         provider_tools: as_set(entry.list("provider_tools", parse_provider_tool).unwrap_or_default()),
@@ -228,6 +251,8 @@ fn read_terms(entry: &Table) -> Terms {
         forward_headers: as_set(entry.list("forward_headers", values::parse_header).unwrap_or_default()),
         credential: entry.text("credential").map(Into::into),
         git_push: entry.list("git_push", str::parse).map(as_set),
+        read_only,
+        pull_requests: as_set(entry.list("pull_requests", str::parse).unwrap_or_default()),
         max_response: entry.get("max_response", values::parse_size).unwrap_or(usual.max_response),
         max_upload: entry.get("max_upload", values::parse_size).unwrap_or(usual.max_upload),
         on_secret: entry.get("on_secret", str::parse).unwrap_or_default(),

@@ -271,6 +271,9 @@ impl Plan {
         for (preset, expansion) in presets.expansions.iter().filter(|(preset, _)| is_used(preset)) {
             rules.add_preset(loader, &format!("preset {preset}"), expansion.allowlist.clone(), &addresses);
         }
+        if !self.git_push.is_empty() {
+            git_push::allow_pull_requests(&mut rules, loader, &self.git_push, &addresses);
+        }
         if let Some((_, place)) = self.provider_tools.first() {
             let tools: Vec<_> = self.provider_tools.iter().map(|(tool, _)| tool.clone()).collect();
             if !rules.add_provider_tools(loader, &tools) {

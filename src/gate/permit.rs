@@ -196,6 +196,11 @@ impl Permit {
         progress.would_deny.get_or_insert(would_deny);
     }
 
+    /// Notes what a profile that is not enforced would have refused.
+    pub fn record_would_deny(&self, refusal: Refusal) {
+        self.0.progress.lock().would_deny.get_or_insert(refusal);
+    }
+
     pub fn record(&self, change: impl FnOnce(&mut Outcome)) {
         change(&mut self.0.progress.lock().outcome);
     }

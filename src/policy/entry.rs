@@ -9,6 +9,7 @@ use ipnet::IpNet;
 use jiff::Timestamp;
 use serde::Serialize;
 
+use super::read_only::{Protocol, Repository};
 use super::{AfterSensitive, Host, ModelApi, OnSecret, PathPattern, Reason, RefPattern, Refusal, Review};
 use crate::scan::Redaction;
 
@@ -35,6 +36,10 @@ pub struct Terms {
     pub credential: Option<Arc<str>>,
     /// Without it, a push is a request like any other.
     pub git_push: Option<Vec<RefPattern>>,
+    /// The protocol in which each body is read, so that only reads pass.
+    pub read_only: Option<Protocol>,
+    /// The repositories in which GitHub's GraphQL API may open a pull request.
+    pub pull_requests: Vec<Repository>,
     pub max_response: u64,
     pub max_upload: u64,
     pub on_secret: OnSecret,
@@ -141,6 +146,8 @@ impl Default for Terms {
             forward_headers: Vec::new(),
             credential: None,
             git_push: None,
+            read_only: None,
+            pull_requests: Vec::new(),
             max_response: 1 << 30,
             max_upload: 100 << 20,
             on_secret: OnSecret::default(),

@@ -63,6 +63,10 @@ impl Ruling {
             Mode::Tunnel => checks.push("the TLS handshake names this host".into()),
             Mode::Tcp => {}
         }
+        if let Some(protocol) = terms.body_protocol() {
+            let but = unless_empty(", or opens a pull request in", joined(&terms.pull_requests));
+            checks.push(format!("its body only reads, as {protocol} has it{but}"));
+        }
         if terms.api.is_some() {
             checks.push("each URL that it has the provider contact is allowed too".into());
             checks.push(format!(

@@ -21,6 +21,7 @@ mod path;
 mod payload;
 mod profile;
 mod ration;
+pub mod read_only;
 mod redirect;
 mod refs;
 mod refusal;

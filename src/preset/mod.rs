@@ -136,9 +136,14 @@ impl Preset {
                 (&["GEMINI_API_KEY", "GOOGLE_API_KEY"], &[("generativelanguage.googleapis.com", InPlace)])
             }
             Self::Openai => (&["OPENAI_API_KEY", "CODEX_API_KEY"], &[("api.openai.com", InPlace)]),
-            Self::Github => {
-                (&["GITHUB_TOKEN", "GH_TOKEN"], &[("github.com", GitLogin), ("api.github.com", Bearer)])
-            }
+            Self::Github => (
+                &["GITHUB_TOKEN", "GH_TOKEN"],
+                &[
+                    ("github.com", GitLogin),
+                    ("api.github.com", Bearer),
+                    ("raw.githubusercontent.com", Bearer),
+                ],
+            ),
             Self::Huggingface => (&["HF_TOKEN"], &[("huggingface.co", InPlace)]),
             Self::Chatgpt | Self::ClaudeCode | Self::Codex | Self::Aider => (&[], &[]),
             Self::Apt | Self::Cargo | Self::Npm | Self::Pip => (&[], &[]),

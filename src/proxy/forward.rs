@@ -12,6 +12,7 @@ use percent_encoding::percent_decode_str;
 
 use super::handler::Handover;
 use super::parse::UserInfo;
+use super::read_only::BodyCheck;
 use super::{Connection, Response, git, headers, problem};
 use crate::gate::Permit;
 use crate::mcp::Carrier;
@@ -27,6 +28,7 @@ pub async fn forward(
 ) -> Result<(Response, Option<Handover>), Refusal> {
     let (version, brokerage) = (head.version, permit.brokerage()?);
     let is_websocket = permit.ask().request().is_some_and(|asked| asked.websocket);
+    let body_check = BodyCheck::new(connection, permit, &head);
     clean_request(permit, &mut head, size, is_websocket, brokerage.is_some());
     check_stand_ins(permit, brokerage.as_ref(), &head)?;
     let passed_keys = upstream::take_agent_keys(permit, brokerage.as_ref(), &mut head)?;
@@ -38,6 +40,11 @@ pub async fn forward(
     body.clear(&mut head, &|| connection.is_ending()).await?;
 
     let mut body = Metered::upload(body, permit);
+    if let Some(check) = body_check
+        && let Some(refusal) = Box::pin(check.refusal(&head, &mut body)).await?
+    {
+        return Ok((refusal, None));
+    }
     if let Some(refs) = git::allowed_refs(permit, &head)?
         && let Some(report) = Box::pin(git::check(permit, refs, &head, &mut body)).await?
     {

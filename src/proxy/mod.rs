@@ -16,6 +16,7 @@ mod narrow;
 mod parse;
 mod problem;
 mod quiet;
+mod read_only;
 mod relay;
 mod sandbox;
 mod socket;

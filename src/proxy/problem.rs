@@ -7,6 +7,7 @@ use http::header::{
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 use http_body_util::{BodyExt, Full};
 use serde::Serialize;
+use serde_json::Value;
 
 use super::Response;
 use crate::audit::Id;
@@ -30,6 +31,17 @@ pub fn refusal(refused: &Refused) -> Response {
     let (headers, body) = render(refused);
     let mut response = Response::default();
     (*response.status_mut(), *response.headers_mut()) = (status(refused), headers);
+    set_body(&mut response, body);
+    response
+}
+
+/// Returns a refusal whose body also has a `message`, which is all that gh and git-lfs show of one.
+pub fn refusal_with_message(refused: &Refused) -> Response {
+    let mut problem: Value = serde_json::from_slice(&render(refused).1).expect("it was written as JSON");
+    problem["message"] = format!("egressd: {}", refused.refusal.detail).into();
+    let body = Bytes::from(format!("{problem}\n"));
+    let mut response = refusal(refused);
+    response.headers_mut().insert(CONTENT_LENGTH, body.len().into());
     set_body(&mut response, body);
     response
 }
@@ -195,6 +207,7 @@ fn classify(reason: Reason) -> (StatusCode, &'static str) {
         | Reason::ReviewPending
         | Reason::ReviewDenied
         | Reason::RefNotAllowed
+        | Reason::WriteNotAllowed
         | Reason::NameMismatch
         | Reason::RedirectNotAllowed
         | Reason::UploadTooLarge => (StatusCode::FORBIDDEN, "http_request_denied"),

@@ -163,6 +163,8 @@ pub fn wider_terms(old: &Terms, new: &Terms, method: &Method) -> Vec<(&'static s
         forward_headers,
         credential,
         git_push,
+        read_only,
+        pull_requests,
         max_response,
         max_upload,
         on_secret,
@@ -207,6 +209,15 @@ pub fn wider_terms(old: &Terms, new: &Terms, method: &Method) -> Vec<(&'static s
             );
         }
         (_, None) => {}
+    }
+    if let Some(was) = old.body_protocol() {
+        if new.body_protocol() != Some(was) {
+            wider.push(("read_only", format!("adds every write of {was}")));
+        } else if read_only.is_some() && old.read_only.is_none() {
+            wider.push(("read_only", "adds every query".into()));
+        }
+        let added = pull_requests.iter().filter(|repository| !old.pull_requests.contains(repository));
+        wider.extend(added.map(|repository| ("pull_requests", format!("adds {repository}"))));
     }
     for (key, cap, was) in
         [("max_response", max_response, old.max_response), ("max_upload", max_upload, old.max_upload)]

@@ -17,6 +17,7 @@ mod deploy;
 mod engines;
 mod faults;
 mod forwarding;
+mod github;
 mod hints;
 mod identity;
 mod lab;

@@ -169,6 +169,8 @@ fn key_that_needs_the_gateway(entry: &Entry, method: &Method) -> Option<&'static
         Some("redact")
     } else if terms.api.is_some() && method != Method::GET {
         Some("api")
+    } else if terms.body_protocol().is_some() {
+        Some("read_only")
     } else if terms.git_push.is_some() && method != Method::GET {
         Some("git_push")
     } else {

@@ -37,6 +37,13 @@ pub struct RawOrigin {
 
 impl Origin {
     pub const LONG_NAME: &str = "llllllllllllllllllllllllllllllllllllllllllllllllllllllllllll.long-name.test";
+    pub const GITHUB_HOSTS: [&str; 5] = [
+        "github.com",
+        "api.github.com",
+        "raw.githubusercontent.com",
+        "patch-diff.githubusercontent.com",
+        "github-cloud.githubusercontent.com",
+    ];
 
     pub fn start(files: PathBuf) -> Self {
         let runtime =
@@ -159,7 +166,8 @@ fn certificates() -> (String, String, ServerConfig) {
         "::1",
     ];
     let key = KeyPair::generate().unwrap();
-    let leaf = CertificateParams::new(names.map(String::from)).unwrap().signed_by(&key, &ca).unwrap();
+    let names: Vec<_> = names.into_iter().chain(Origin::GITHUB_HOSTS).map(String::from).collect();
+    let leaf = CertificateParams::new(names).unwrap().signed_by(&key, &ca).unwrap();
     let builder =
         ServerConfig::builder_with_provider(Arc::new(rustls::crypto::aws_lc_rs::default_provider()));
     let builder = builder.with_safe_default_protocol_versions().unwrap().with_no_client_auth();

@@ -46,7 +46,9 @@ fn each_preset_allows_its_job_and_no_way_to_store_data() {
         github POST github.com/o/r.git/git-upload-pack/../git-receive-pack path_not_allowed
         github GET api.github.com/repos/o/r/branches/a%2Fb allow
         github POST api.github.com/gists method_not_allowed
-        github POST api.github.com/graphql method_not_allowed
+        github POST api.github.com/graphql allow
+        github POST github.com/o/r.git/info/lfs/locks method_not_allowed
+        github PUT github-cloud.githubusercontent.com/alambic/media/1 method_not_allowed
         github GET uploads.github.com/ host_not_allowed
         github GET anyone.github.io/ host_not_allowed
         anthropic POST api.anthropic.com/v1/messages?beta=true allow

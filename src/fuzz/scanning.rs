@@ -71,6 +71,7 @@ fn scan(input: &[u8]) {
     let declared = &CODINGS[input.len() % CODINGS.len()..][..1];
     assert!(scan::decode(input, declared, 1000).0.len() <= 1000);
     screened(input, declared);
+    withholding_keeps_json_valid(input);
 
     let before = |secret: &[u8]| [input, b"\n \" ", secret, b"\n"].concat();
     let body = match input.len() % 6 {
@@ -91,6 +92,27 @@ fn scan(input: &[u8]) {
     let (sent, is_stopped) = screened(&body, &[]);
     assert!(is_stopped, "{}", body.escape_ascii());
     assert!(!input.len().is_multiple_of(6) || !sent.ends_with(format!("{TOKEN}\n").as_bytes()));
+}
+
+/// However bytes are quoted in JSON, the body goes on with its length, and is still JSON.
+fn withholding_keeps_json_valid(input: &[u8]) {
+    let quoted = [
+        String::from_utf8_lossy(input).into(),
+        BASE64_STANDARD.encode(input),
+        input.escape_ascii().to_string(),
+    ];
+    let body = serde_json::to_vec(&quoted).unwrap();
+    let mut screen = Screen::redacting(Lexicon::default());
+    let mut sent = Vec::new();
+    for (piece, pace) in paced(&body) {
+        let scan = screen.push(piece, pace);
+        assert_eq!(scan.fault, None);
+        for found in &scan.found {
+            screen.blot(found);
+        }
+        sent.extend(screen.take());
+    }
+    assert!(sent.len() == body.len() && serde_json::from_slice::<IgnoredAny>(&sent).is_ok());
 }
 
 /// The length stays, JSON stays JSON, and a credential does not come back.

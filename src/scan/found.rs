@@ -55,6 +55,8 @@ pub enum Unscannable {
     TooWide,
     #[error("it leaves over 4 MiB undecided")]
     Undecided,
+    #[error("it has over 100,000 findings")]
+    TooManyFindings,
 }
 
 impl Unscannable {
@@ -68,6 +70,7 @@ impl Unscannable {
             Self::TooLarge => "too_large",
             Self::TooWide => "zstd_window",
             Self::Undecided => "undecided",
+            Self::TooManyFindings => "too_many_findings",
         }
     }
 }

@@ -13,6 +13,8 @@ pub const ENCODING_DEPTH: u8 = 4;
 pub const ESCAPE_DEPTH: u8 = 1;
 /// Whatever is 8 encodings deep is searched, and so is what its runs decode to.
 const MAX_DEPTH: u8 = 9 * ENCODING_DEPTH;
+/// Findings take more memory than their text, and those of one long string are all kept until it ends.
+const MAX_FINDINGS: usize = 100_000;
 /// A long piece is fed in parts of this size, and each earns its own credit.
 const MAX_PIECE: usize = 64 << 10;
 /// A longer match may be missed where the stream is cut.
@@ -88,6 +90,9 @@ impl Layer {
             let piece = bytes.split_off(..bytes.len().min(MAX_PIECE)).unwrap_or_default();
             job.earn(piece.len());
             self.feed(piece, is_last && bytes.is_empty(), job)?;
+            if job.found.len() > MAX_FINDINGS {
+                return Err(Unscannable::TooManyFindings);
+            }
             if bytes.is_empty() {
                 break;
             }

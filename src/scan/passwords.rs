@@ -1,5 +1,7 @@
 //! Tells a password from what only stands in its place: a variable, a slot in a template, or the login of an example.
 
+use std::sync::LazyLock;
+
 use percent_encoding::percent_decode;
 
 /// Examples make their passwords of these words, as in `mysecretpassword` or `your_db_pass`.
@@ -65,6 +67,13 @@ fn is_local(address: &str) -> bool {
 }
 
 fn is_made_of_example_words(text: &str) -> bool {
+    static BY_FIRST_BYTE: LazyLock<Vec<Vec<&str>>> = LazyLock::new(|| {
+        let mut table = vec![Vec::new(); 256];
+        for word in EXAMPLE_WORDS.split(' ').chain(["-", "_", "."]) {
+            table[usize::from(word.as_bytes()[0])].push(word);
+        }
+        table
+    });
     if text.len() > MAX_EXAMPLE {
         return false;
     }
@@ -75,8 +84,9 @@ fn is_made_of_example_words(text: &str) -> bool {
         if !is_made[start] {
             continue;
         }
-        for word in EXAMPLE_WORDS.split(' ').chain(["-", "_", "."]) {
-            if text.as_bytes()[start..].starts_with(word.as_bytes()) {
+        let rest = &text.as_bytes()[start..];
+        for word in &BY_FIRST_BYTE[usize::from(rest[0])] {
+            if rest.starts_with(word.as_bytes()) {
                 is_made[start + word.len()] = true;
             }
         }

@@ -125,10 +125,9 @@ impl Screen {
         if result.is_err() || self.has_finding_to_withhold(&strings) {
             result = self.withhold_and_rescan(&strings, credit, end, is_last);
         }
-        // An archive that was cut off is read on into the next strings, which are no part of it.
-        for found in self.job.found.iter_mut().filter(|found| found.cover == Cover::Radix) {
+        for found in self.job.found.iter_mut().filter(|found| found.cover != Cover::Plain) {
             if let Some(index) = string_of(found, &strings) {
-                found.ranges.retain(|range| range.start < strings[index].end);
+                confine(found, strings[index].end);
             }
         }
         result
@@ -191,4 +190,16 @@ fn string_of(found: &Found, strings: &[Range<usize>]) -> Option<usize> {
     let start = found.ranges.first()?.start;
     let index = strings.partition_point(|string| string.end <= start);
     strings.get(index)?.contains(&start).then_some(index)
+}
+
+/// An archive that was cut off is read on into the next strings, which are no part of it. This ends its finding with
+/// its own string, in which it can be overwritten like text.
+fn confine(found: &mut Found, string_end: usize) {
+    found.ranges.retain_mut(|range| {
+        range.end = range.end.min(string_end);
+        range.start < range.end
+    });
+    if found.cover == Cover::Compressed {
+        found.cover = Cover::Plain;
+    }
 }

@@ -90,6 +90,13 @@ fn what_would_take_too_much_memory_or_a_key_is_refused() {
 }
 
 #[test]
+fn one_scan_keeps_at_most_100_000_findings() {
+    let faults =
+        [100_000, 100_001].map(|count| Lexicon::default().scan(&b"redis://:k9@ ".repeat(count)).fault);
+    assert_eq!(faults, [None, Some(Unscannable::TooManyFindings)]);
+}
+
+#[test]
 fn a_line_of_aws_chunked_has_4_kib_however_it_is_cut() {
     for sizes in [&[][..], &[1000]] {
         let faults = [4096, 4097].map(|size| {

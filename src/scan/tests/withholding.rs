@@ -130,6 +130,17 @@ fn an_archive_that_is_cut_off_spoils_no_other_string() {
 }
 
 #[test]
+fn an_archive_that_runs_on_into_a_secret_in_the_next_string_leaves_both_maskable() {
+    let body = json!(["x%01%01%FF%7F%00%80cut", format!("%20{TOKEN}%20")]);
+    let Passage { sent, found, fault } = redact_bytes(body.to_string().as_bytes(), &[]);
+    assert!(fault.is_none() && found.iter().all(|found| found.cover == Cover::Plain));
+    assert_eq!(
+        serde_json::from_slice::<Value>(&sent).unwrap()[1],
+        format!("%20{}%20", "*".repeat(TOKEN.len()))
+    );
+}
+
+#[test]
 fn many_bombs_share_one_allowance() {
     let bomb = BASE64_STANDARD.encode(compress(Coding::Zstd, &b".".repeat(40 << 20)));
     let body = json!([

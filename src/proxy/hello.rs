@@ -15,7 +15,7 @@ pub const HANDSHAKE_RECORD: u8 = 0x16;
 pub const ACCESS_DENIED: [u8; 7] = [0x15, 3, 3, 0, 2, 2, 49];
 
 const MAX_SIZE: usize = 64 << 10;
-/// These two libraries begin their offer in this order. OpenSSL, BoringSSL and GnuTLS have other orders.
+/// rustls and Java begin their offer of ciphers in this order. OpenSSL, BoringSSL and GnuTLS have other orders.
 const SUITES_OF_RUSTLS_AND_JAVA: [CipherSuite; 3] = [
     CipherSuite::TLS13_AES_256_GCM_SHA384,
     CipherSuite::TLS13_AES_128_GCM_SHA256,

@@ -12,7 +12,7 @@ const EXAMPLE_WORDS: &str = "a admin app bar baz change changed cockroach clickh
     super test testing the this tiger top user username very wordpress wrong your";
 /// The password of a server on a reader's own machine often ends with one of these words.
 const EXAMPLE_ENDINGS: [&str; 6] = ["pass", "password", "secret", "qwerty", "abc", "masterkey"];
-/// It may also end with the beginning of one of these numbers.
+/// Such a password may also end with the beginning of one of these numbers.
 const EXAMPLE_NUMBERS: [&str; 3] = ["1234567890", "0000000000", "1111111111"];
 /// A name with one of these in it is the name of a password.
 const NAMING_WORDS: [&str; 7] = ["pass", "pw", "secret", "token", "key", "cred", "auth"];

@@ -31,7 +31,7 @@ pub enum Protocol {
 #[derive(Debug, PartialEq, Eq)]
 pub enum Intent {
     Read,
-    /// It may go on only once its repository is known to be among the entry's `pull_requests`.
+    /// The request may go on only once its repository is known to be among the entry's `pull_requests`.
     OpenPullRequest(NewPullRequest),
 }
 

@@ -146,8 +146,8 @@ impl<'a> Csi<'a> {
                 '@'..='M' | 'P' | 'S' | 'T' | 'X' | 'Z' | '`' | 'a' | 'b' | 'd'..='g' | 'm' | 'r' | 's' | 'u',
             ) => true,
             ("?", "", 'J' | 'K') => true,
-            // Insert mode and newline mode.
-            ("", "", 'h' | 'l') => matches!(self.parameters, "4" | "20"),
+            // Insert mode, newline mode, and the normal cursor of screen and tmux.
+            ("", "", 'h' | 'l') => matches!(self.parameters, "4" | "20" | "34"),
             // Of the window operations, only saving and restoring the title.
             ("", "", 't') => matches!(first, "22" | "23"),
             // The cursor's shape, and a soft reset.

@@ -9,12 +9,13 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::Duration;
 
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
 use rustix::event::PollFlags;
 use rustix::fs::{Stat, fstat, stat};
 use rustix::io::{Errno, ioctl_fionread};
 use rustix::stdio::{stderr, stdout};
-use tokio::sync::oneshot;
+use tokio::sync::{MutexGuard, oneshot};
+use tokio::time::{sleep, timeout};
 
 use super::link::Link;
 use super::screen::{Access, Screen};
@@ -44,7 +45,7 @@ pub struct Streams {
     /// The launcher's end of the command's own terminal.
     terminal: Option<File>,
     /// Locked while output from that terminal is on its way.
-    output_turn: Arc<Mutex<()>>,
+    output_turn: Arc<tokio::sync::Mutex<()>>,
     /// A tool server's, until its output comes too.
     server_input: Option<OwnedFd>,
 }
@@ -96,15 +97,15 @@ impl Streams {
     }
 
     /// Lets what a stopped command wrote to its terminal through, and holds back the rest until the result is dropped.
-    pub fn hold_output(&self) -> Option<MutexGuard<'_, ()>> {
+    pub async fn hold_output(&self) -> Option<MutexGuard<'_, ()>> {
         let terminal = self.terminal.as_ref()?;
         for _ in 0..SETTLE_PAUSES {
-            thread::sleep(SETTLE_PAUSE);
+            sleep(SETTLE_PAUSE).await;
             if ioctl_fionread(terminal).unwrap_or(0) == 0 {
                 break;
             }
         }
-        self.output_turn.try_lock_for(SETTLE_PAUSE * SETTLE_PAUSES)
+        timeout(SETTLE_PAUSE * SETTLE_PAUSES, self.output_turn.lock()).await.ok()
     }
 
     /// Completes when all that the command wrote has been passed on.
@@ -151,7 +152,7 @@ impl Streams {
             let _flowing = flowing;
             let mut buffer = vec![0; 64 << 10];
             while os::wait_for(&from, PollFlags::IN).is_ok() {
-                let _turn = is_terminal.then(|| turn.lock());
+                let _turn = is_terminal.then(|| turn.blocking_lock());
                 let Ok(size @ 1..) = from.read(&mut buffer) else { return };
                 let bytes = &buffer[..size];
                 if let Some(excerpt) = &excerpt {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use rustix::io::ioctl_fionbio;
 use rustix::stdio::{dup2_stderr, stderr, stdin, stdout};
-use rustix::termios::{OptionalActions, Termios, tcdrain, tcgetattr, tcgetwinsize, tcsetattr};
+use rustix::termios::{OptionalActions, Termios, tcgetattr, tcgetpgrp, tcgetwinsize, tcsetattr};
 
 use crate::sandbox::WindowSize;
 
@@ -19,7 +19,8 @@ const MAIN_SCREEN: &str = "\x1b[?1047l\r\n";
 
 /// Dropping it puts the terminal back as it was.
 pub struct Raw {
-    before: Termios,
+    /// None while the shell has the terminal.
+    before: Option<Termios>,
     /// Whether the command had the chance to tidy the screen.
     pub has_exited: bool,
     _errors: Option<HeldErrors>,
@@ -39,32 +40,35 @@ pub fn is_present() -> bool {
     io::stdin().is_terminal() || io::stderr().is_terminal()
 }
 
+pub fn is_in_background() -> bool {
+    tcgetpgrp(stdin()).is_ok_and(|foreground| foreground != rustix::process::getpgrp())
+}
+
 impl Raw {
     /// Every key then goes to the command, Ctrl-C included. None if the input is no terminal.
     pub fn enter() -> Option<Self> {
-        let before = make_raw()?;
+        let before = Some(make_raw()?);
         let errors = io::stderr().is_terminal().then(HeldErrors::begin).and_then(Result::ok);
         Some(Self { before, has_exited: false, _errors: errors })
     }
 
-    /// Gives the terminal back to the user's shell while `away` runs.
-    pub fn leave_for(&mut self, away: impl FnOnce()) {
+    /// Gives the terminal back to the user's shell, until `take_back`.
+    pub fn give_back(&mut self) {
         self.restore("");
-        away();
-        // After `bg`, this stops the launcher again until it is in the foreground.
-        let _ = tcdrain(stdin());
-        if let Some(before) = make_raw() {
-            self.before = before;
-        }
     }
 
-    fn restore(&self, tidying: &str) {
+    pub fn take_back(&mut self) {
+        self.before = make_raw();
+    }
+
+    fn restore(&mut self, tidying: &str) {
+        let Some(before) = self.before.take() else { return };
         if io::stdout().is_terminal() {
             let _ = write!(io::stdout(), "{USUAL_MODES}{tidying}").and_then(|()| io::stdout().flush());
         }
         // Left unread, those answers would reach the caller's shell as if they had been typed.
         std::thread::sleep(LAST_ANSWERS);
-        let _ = tcsetattr(stdin(), OptionalActions::Flush, &self.before);
+        let _ = tcsetattr(stdin(), OptionalActions::Flush, &before);
     }
 }
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use tokio::signal::unix::{Signal, SignalKind, signal};
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep_until, timeout};
 
 use super::Run;
 use super::streams::Streams;
@@ -16,6 +16,8 @@ use crate::sandbox::{Breach, Ending, Notice, Order, Report, Sandbox};
 /// The sandbox keeps the time itself, which lets its last output through. This is for one that does not.
 const TIMEOUT_GRACE: Duration = Duration::from_secs(1);
 const START_PATIENCE: Duration = Duration::from_secs(60);
+/// For a signal that came with SIGCONT to be noticed.
+const SIGNAL_GRACE: Duration = Duration::from_millis(200);
 
 pub enum End {
     Reported(Ending),
@@ -90,7 +92,18 @@ impl Run<'_> {
                         deadline = Instant::now() + request.limits.timeout + TIMEOUT_GRACE;
                         has_started = true;
                     }
-                    Some((Report::Suspended, _)) => suspend(sandbox, streams, raw.as_deref_mut(), std::mem::take(&mut is_stopping)),
+                    Some((Report::Suspended, _)) => {
+                        let was_told = std::mem::take(&mut is_stopping);
+                        if let Some(raw) = raw.as_deref_mut() {
+                            if let Some(number) = suspend(raw, streams, signals, was_told).await {
+                                return Ok(End::Signal(number));
+                            }
+                            sandbox.order(Order::Resize(terminal::size()));
+                        } else if was_told {
+                            os::stop_until_continued(Stop::ThisProcess);
+                        }
+                        sandbox.order(Order::Resume);
+                    }
                     Some((Report::Notice(notice), _)) => {
                         let warning = explain(notice);
                         if !warnings.iter().any(|known| known == warning) {
@@ -129,21 +142,23 @@ impl Run<'_> {
     }
 }
 
-/// Stops the launcher, as its command has stopped, and continues the command once the launcher is continued.
-/// `was_told` is whether the launcher was sent the signal. If so, the rest of its job has had it too.
-fn suspend(sandbox: &Sandbox, streams: &Streams, raw: Option<&mut Raw>, was_told: bool) {
-    let stop = || os::stop_until_continued(if was_told { Stop::ThisProcess } else { Stop::WholeJob });
-    match raw {
-        Some(raw) => {
-            let _held = streams.hold_output();
-            raw.leave_for(stop);
-            sandbox.order(Order::Resize(terminal::size()));
+/// Stops the launcher until it is in the foreground again, or returns the signal that ends the run meanwhile.
+/// `was_told` is whether the launcher was sent SIGTSTP. If so, the rest of its job has had that too.
+async fn suspend(raw: &mut Raw, streams: &Streams, signals: &mut Signals, was_told: bool) -> Option<u8> {
+    let _held = streams.hold_output().await;
+    raw.give_back();
+    os::stop_until_continued(if was_told { Stop::ThisProcess } else { Stop::WholeJob });
+    // `bg` continues it without the terminal, and so does whoever sends it a signal.
+    while terminal::is_in_background() {
+        if let Ok(number) = timeout(SIGNAL_GRACE, signals.next()).await {
+            return Some(number);
         }
-        None if was_told => stop(),
-        // Nobody is at a keyboard to continue it.
-        None => {}
+        if terminal::is_in_background() {
+            os::stop_until_continued(Stop::WholeJob);
+        }
     }
-    sandbox.order(Order::Resume);
+    raw.take_back();
+    None
 }
 
 fn explain(notice: Notice) -> &'static str {

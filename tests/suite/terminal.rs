@@ -220,3 +220,15 @@ fn egressds_own_words_wait_until_the_command_has_left_the_screen() {
     let screen = tmux.ask(&["capture-pane", "-pJ"]);
     assert!(screen.contains("WARN") && screen.contains("host_not_allowed"), "{screen}");
 }
+
+#[test]
+fn a_suspended_run_can_be_ended_from_the_shell() {
+    let rig = Rig::new(Runtime::Bwrap);
+    let tmux = Tmux::start_in_shell(&rig, &rig.command("-i", "echo ready; sleep 60"));
+    tmux.await_text("ready");
+    tmux.press("C-z");
+    tmux.await_text("Stopped");
+    tmux.type_line("kill %1");
+    assert_eq!(rig.event(json!({"event": "run_end"}))["exit_code"], 128 + libc::SIGTERM);
+    rig.await_no_leftovers();
+}

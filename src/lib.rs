@@ -31,6 +31,8 @@ mod record;
 mod report;
 mod review;
 #[cfg(target_os = "linux")]
+mod run;
+#[cfg(target_os = "linux")]
 mod sandbox;
 mod scan;
 #[cfg(target_os = "linux")]

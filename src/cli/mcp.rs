@@ -35,5 +35,5 @@ pub fn main(Args { server, list, json, hosted, run }: Args) -> Outcome {
     // No flag takes it, since a command line is there for every user to read.
     let token = std::env::var_os("EGRESSD_TOKEN").map(|token| token.to_string_lossy().into());
     let wrapping = Wrapping { server, token, listing: list.then_some(json) };
-    run::launch(run, Some(if hosted { Tools::Hosted } else { Tools::Wrapped(wrapping) }))
+    run::start_tool_server(run, if hosted { Tools::Hosted } else { Tools::Wrapped(wrapping) })
 }

@@ -15,6 +15,8 @@ mod hint;
 mod history;
 mod import;
 mod inventory;
+#[cfg(target_os = "linux")]
+mod launch;
 mod learn;
 mod log_payload;
 mod log_show;
@@ -47,7 +49,7 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
-use crate::config::{Flags, PlaceFlags, PolicyFlags, Problems, Settings, UpstreamFlags};
+use crate::config::{Flags, PlaceFlags, Problems, Settings, SharedFlags};
 #[cfg(target_os = "linux")]
 use crate::{launcher, sandbox};
 
@@ -61,10 +63,12 @@ pub fn main() -> ExitCode {
     output::start_diagnostics();
     let on_error: u8 = match command {
         #[cfg(target_os = "linux")]
-        Command::Run(_) | Command::Mcp(_) => launcher::COULD_NOT_START,
+        Command::Launch(_) | Command::Run(_) | Command::Mcp(_) => launcher::COULD_NOT_START,
         _ => 1,
     };
     let result = match command {
+        #[cfg(target_os = "linux")]
+        Command::Launch(args) => launch::main(*args),
         Command::Serve(args) => serve::main(args),
         #[cfg(target_os = "linux")]
         Command::Run(args) => run::main(*args),
@@ -115,6 +119,9 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Start a coding agent, such as claude, codex or aider, in a sandbox on the current project
+    #[cfg(target_os = "linux")]
+    Launch(Box<launch::Args>),
     /// Run the proxy, the resolver and the admin port
     Serve(serve::Args),
     /// Run a command in a throwaway sandbox whose only network is the gateway
@@ -181,24 +188,6 @@ enum Log {
     Verify(log_verify::Args),
     /// Show what was captured of a request, with its secrets masked
     Payload(log_payload::Args),
-}
-
-/// For every command that reads policy, so that one set of flags serves them all.
-#[derive(clap::Args)]
-#[command(next_help_heading = "Shared options")]
-struct SharedFlags {
-    #[command(flatten)]
-    policy: PolicyFlags,
-    #[command(flatten)]
-    upstream: UpstreamFlags,
-    #[command(flatten)]
-    place: PlaceFlags,
-}
-
-impl From<SharedFlags> for Flags {
-    fn from(SharedFlags { place, policy, upstream }: SharedFlags) -> Self {
-        Self { place, policy, upstream, ..Self::default() }
-    }
 }
 
 fn settings(place: PlaceFlags) -> Result<Settings, Problems> {

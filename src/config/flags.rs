@@ -24,6 +24,8 @@ pub struct Flags {
     pub offline: bool,
     /// For allowlists that are read without their config, and so without its credentials.
     pub is_excerpt: bool,
+    /// Whether a run's rules add to those of a running gateway. Otherwise they replace them.
+    pub adds_to_gateway: bool,
     pub git_push: Vec<GitPush>,
     /// The fingerprints of findings that pass in this run. They add to any policy, and are no rules of the run's own.
     pub allowed_findings: Vec<String>,
@@ -99,7 +101,50 @@ pub struct ListenFlags {
     pub clients: Vec<IpNet>,
 }
 
+/// The flags of every command that reads policy.
+#[derive(clap::Args)]
+#[command(next_help_heading = "Shared options")]
+pub struct SharedFlags {
+    #[command(flatten)]
+    pub policy: PolicyFlags,
+    #[command(flatten)]
+    pub upstream: UpstreamFlags,
+    #[command(flatten)]
+    pub place: PlaceFlags,
+}
+
+impl From<SharedFlags> for Flags {
+    fn from(SharedFlags { place, policy, upstream }: SharedFlags) -> Self {
+        Self { place, policy, upstream, ..Self::default() }
+    }
+}
+
 impl Flags {
+    /// Adds the flags that a running gateway was started with, if they were for the same profile.
+    pub fn added_to(mut self, gateway: &Self, gateways_profile: &str) -> Self {
+        self.place.config.clone_from(&gateway.place.config);
+        if self.policy.profile.get_or_insert(gateways_profile.into()) != gateways_profile {
+            return self;
+        }
+        let PolicyFlags {
+            allowlist,
+            preset,
+            allow,
+            allow_address,
+            provider_tool,
+            forward_agent_keys,
+            profile: _,
+        } = gateway.policy.clone();
+        self.policy.allowlist.extend(allowlist);
+        self.policy.preset.extend(preset);
+        self.policy.allow.extend(allow);
+        self.policy.allow_address.extend(allow_address);
+        self.policy.provider_tool.extend(provider_tool);
+        self.policy.forward_agent_keys |= forward_agent_keys;
+        self.expansions.extend(gateway.expansions.clone());
+        self
+    }
+
     /// Whether any but `--config` says what may be reached.
     pub fn has_rules(&self) -> bool {
         let PolicyFlags { allowlist, preset, allow, allow_address, provider_tool, .. } = &self.policy;

@@ -12,6 +12,8 @@ mod preset_index;
 mod presets;
 mod problem;
 mod profiles;
+mod recipes;
+mod run_flags;
 mod schema;
 mod servers;
 mod settings;
@@ -31,12 +33,14 @@ use std::path::{Path, PathBuf};
 
 use aws_lc_rs::digest::{Context, SHA256};
 
-pub use flags::{Flags, ListenFlags, PlaceFlags, PolicyFlags, UpstreamFlags};
+pub use flags::{Flags, ListenFlags, PlaceFlags, SharedFlags, UpstreamFlags};
 pub use git_push::{GitPush, parse_git_push};
 pub use payloads::parse_fingerprint;
 pub use preset_index::PresetIndex;
 pub use presets::Presets;
 pub use problem::{Place, Problem, Problems};
+pub use recipes::{Recipe, Recipes, SettingsFile};
+pub use run_flags::{LimitFlags, RunFlags, Variable};
 pub use schema::{FileKind, schema};
 pub use settings::Settings;
 pub use stamps::Stamps;
@@ -89,6 +93,16 @@ impl Settings {
         let loader = Loader::new();
         let (settings, _) = settings::read(&loader, flags);
         Problems::sort_out(loader.problems.take()).map(|_| settings)
+    }
+}
+
+impl Recipes {
+    /// Reads the built-in recipes and the config's, and no allowlist.
+    pub fn load(flags: &Flags) -> Result<Self, Problems> {
+        let loader = Loader::new();
+        let (_, plans) = settings::read(&loader, flags);
+        let recipes = plans.recipes.unwrap_or_else(|| Self::built_in(&loader));
+        Problems::sort_out(loader.problems.take()).map(|_| recipes)
     }
 }
 

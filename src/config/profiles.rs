@@ -12,7 +12,8 @@ use super::credentials::Credentials;
 use super::problem::Place;
 use super::table::Table;
 use super::{
-    Flags, GitPush, Loader, Presets, Settings, alerts, broker, git_push, payloads, presets, servers, values,
+    Flags, GitPush, Loader, Presets, Recipes, Settings, alerts, broker, git_push, payloads, presets, servers,
+    values,
 };
 use crate::alert;
 use crate::policy::{
@@ -37,6 +38,8 @@ pub struct Plans {
     pub credentials: Credentials,
     pub catalog: Catalog,
     pub alerts: alert::Settings,
+    /// None if the config has no `[recipes]`.
+    pub recipes: Option<Recipes>,
     servers: Vec<(ToolServer, Option<Place>)>,
 }
 
@@ -79,6 +82,7 @@ pub fn build(loader: &Loader, flags: &Flags, settings: &Settings, mut plans: Pla
             broker::setup(loader, &profile, &plans.credentials, flags.offline)
         };
         setup.secrets.extend(plan.git_push.first().into_iter().flat_map(|_| Preset::Github.secrets()));
+        setup.provider_tools = profile.provider_tools().into_iter().map(String::from).collect();
         presets.setups.entry(name.clone()).or_default().push(setup);
         profiles.push((profile, clients.remove(name).unwrap_or_default()));
     }

@@ -3,6 +3,7 @@
 use clap::ValueEnum;
 use serde_json::{Value, json};
 
+use super::recipes::describe_flag_keys;
 use crate::preset::Preset;
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -16,6 +17,9 @@ pub fn schema(kind: FileKind) -> Value {
     let definitions = &mut schema["definitions"];
     let presets: Vec<_> = Preset::value_variants().iter().map(Preset::to_string).collect();
     definitions["preset"] = json!({ "enum": presets });
+    for (key, value) in describe_flag_keys() {
+        definitions["recipe"]["properties"][key] = value;
+    }
     // What a profile takes can stand at the top of the file too.
     for (key, value) in definitions["profile"]["properties"].as_object().cloned().into_iter().flatten() {
         definitions["config"]["properties"][key] = value;

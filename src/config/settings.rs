@@ -9,7 +9,7 @@ use super::flags::given;
 use super::problem::Place;
 use super::profiles::{DEFAULT, Plans};
 use super::table::{self, Table};
-use super::{Flags, Loader, values};
+use super::{Flags, Loader, Recipes, values};
 use crate::os::At;
 use crate::{audit, sink, store, tls, upstream};
 
@@ -63,6 +63,7 @@ pub(super) fn read(loader: &Loader, flags: &Flags) -> (Settings, Plans) {
             plans.credentials = credentials::read(file);
             settings.apply_file(file, &plans.credentials);
             plans.apply_file(file);
+            plans.recipes = file.table("recipes").map(|recipes| Recipes::built_in(loader).with(&recipes));
         });
     }
     settings.apply_flags(flags);

@@ -4,6 +4,8 @@ use std::cell::RefCell;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
+use serde::Deserialize;
+use serde::de::IntoDeserializer;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
@@ -180,6 +182,12 @@ impl<'a> Table<'a> {
             self.error(key, "must be a list of words, each in quotes, as in [\"python3\", \"server.py\"]");
         }
         words
+    }
+
+    /// A value of any shape, for settings that belong to another program.
+    pub fn json(&self, key: &'a str) -> Option<serde_json::Value> {
+        let value = self.value(key)?.clone().into_deserializer();
+        serde_json::Value::deserialize(value).map_err(|fault| self.error(key, fault.message())).ok()
     }
 
     pub fn keys(&self) -> impl Iterator<Item = &'a str> + use<'a> {

@@ -28,7 +28,7 @@ pub use command::Command;
 pub use github::GitHubApp;
 pub use held::catalog_of;
 pub use loan::Loan;
-pub use login::{Login, Subscription, wait_for_refresh};
+pub use login::{Login, LoginError, Subscription, wait_for_refresh};
 pub use oauth2::{ClientAuth, OAuth2};
 pub use run_keys::{KeyOffers, RunKeys};
 pub use secret::{Secret, Stored};

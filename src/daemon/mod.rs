@@ -80,6 +80,8 @@ pub struct Parts {
     /// The roots that a client should trust, in PEM.
     pub bundle: String,
     settings: Settings,
+    /// The flags that the gateway was started with.
+    flags: Flags,
     #[cfg(target_os = "linux")]
     footing: Footing,
     upstream: Arc<Upstream>,
@@ -160,6 +162,7 @@ impl Gateway {
         observer: Observer,
     ) -> Result<Self, StartError> {
         let settings = loaded.config.settings.clone();
+        let flags = loaded.flags.clone();
         let runtime = runtime::Builder::new_multi_thread().thread_name("gateway").enable_all().build()?;
         let _entered = runtime.enter();
         // By default a file size limit kills the process. Handled, it is one more way for a write to fail.
@@ -225,6 +228,7 @@ impl Gateway {
                 gate,
                 bundle,
                 settings,
+                flags,
                 #[cfg(target_os = "linux")]
                 footing,
                 upstream,

@@ -66,7 +66,7 @@ impl Link {
             tracing::warn!("this run joins a `serve`, whose sinks and alerts take the place of its config's");
         }
         if flags.has_rules() {
-            flags.place.config = settings.file;
+            flags.place.config = settings.file.or_else(|| theirs().filter(|_| flags.adds_to_gateway));
             // So that what is wrong with them is said here, and that it is this user's package managers that are asked.
             flags = Loaded::new(flags)?.flags;
         }

@@ -4,6 +4,7 @@ mod changes;
 mod closing;
 mod escapes;
 mod feed;
+mod flags;
 mod git;
 mod inputs;
 mod link;
@@ -30,6 +31,7 @@ pub use request::{Request, Tools};
 use crate::daemon::attach::{self, Tally};
 use crate::os::{self, At};
 use crate::record::{Hashed, Mount, Record, Running, Store};
+use crate::run::{Home, show_programs};
 use crate::sandbox::{Ending, Folder, INPUTS, Plan, Remains, Sandbox, Share};
 use changes::{Changes, Snapshot};
 use link::Link;
@@ -69,8 +71,19 @@ pub fn run(request: &Request) -> Result<Finished, Failure> {
         masking.apply(&mut record);
         let running = store.begin(&record)?;
         let (copy, changes, warnings) = Default::default();
-        let mut run =
-            Run { request, gateway, signals, store, running, record, masking, copy, changes, warnings };
+        let mut run = Run {
+            request,
+            gateway,
+            signals,
+            store,
+            running,
+            record,
+            masking,
+            copy,
+            changes,
+            warnings,
+            home: None,
+        };
 
         let (ended, folder) = match Folder::create(&run.record.id) {
             Ok(mut folder) => (run.see_through(&mut folder).await, Some(folder)),
@@ -100,6 +113,8 @@ struct Run<'a> {
     /// For `--record`.
     copy: Option<File>,
     changes: Changes,
+    /// The home of a launch, which is in use for as long as this is held.
+    home: Option<Home>,
     warnings: Vec<String>,
 }
 
@@ -152,6 +167,11 @@ impl Run<'_> {
         let mut plan = self.request.plan(&self.gateway.place)?;
         presets::apply(&self.gateway.place.setups, &mut plan);
         plan.hidden.push(folder.parent().into());
+        if let Some(launch) = &self.request.launch {
+            self.home =
+                Some(launch.complete(&mut plan, &self.gateway.place.setups, folder, &mut self.warnings)?);
+        }
+        show_programs(&mut plan, &self.request.programs, &mut self.warnings);
         let mount = |Share { source, target, writable }: &Share| Mount {
             path: source.display().to_string(),
             at: target.display().to_string(),

@@ -12,6 +12,7 @@ use crate::credential::{KeyOffers, Login, Offer};
 use crate::daemon::attach::{Place, Wrapping};
 use crate::os::{self, At};
 use crate::record::{self, Limit, Record};
+use crate::run::Launch;
 use crate::sandbox::{Held, Limits, Plan, Runtime, Share, WORKSPACE};
 
 pub struct Request {
@@ -38,6 +39,9 @@ pub struct Request {
     pub out: Option<PathBuf>,
     pub record: Option<PathBuf>,
     pub tools: Option<Tools>,
+    /// Programs of the user's PATH to show beside the command.
+    pub programs: Vec<String>,
+    pub launch: Option<Launch>,
 }
 
 /// For a command that is a tool server, whose input and output go through the tool gate.
@@ -88,6 +92,7 @@ impl Request {
                 .cloned()
                 .collect(),
             shares,
+            home: None,
             workspace: None,
             start_in: None,
             links: Vec::new(),

@@ -80,6 +80,8 @@ pub struct Setup {
     /// They hold secrets.
     pub hidden: Vec<PathBuf>,
     pub secrets: Vec<KnownSecret>,
+    /// The tools that the profile lets a model's provider run.
+    pub provider_tools: Vec<String>,
     /// Those of the registries, which a client must not take for its own machine.
     pub hosts: Vec<String>,
 }

@@ -30,7 +30,9 @@ pub use addresses::{MADE_UP, NO_PROXY, PROXY, from_loopback, own_addresses};
 pub use engine::BlankImage;
 pub use folder::Folder;
 pub use git::GitSetting;
-pub use plan::{Held, INPUTS, Limits, Plan, Runtime, Share, Symlink, WORKSPACE, is_reserved};
+pub use plan::{
+    Held, INPUTS, Limits, Plan, Runtime, SCRATCH, Share, Symlink, WORKSPACE, is_reserved, is_system_path,
+};
 pub use protocol::{Breach, Bypass, Ending, Network, Notice, Order, Protocol, Report, Stream, WindowSize};
 pub use runtime::Remains;
 
@@ -147,6 +149,7 @@ impl Sandbox {
                 .iter()
                 .filter(|share| share.writable)
                 .map(|share| share.target.clone())
+                .chain(plan.home.iter().map(|_| SCRATCH.into()))
                 .collect(),
             guards: guards.clone(),
             start_in,

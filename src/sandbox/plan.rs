@@ -47,6 +47,8 @@ pub struct Plan {
     pub limits: Limits,
     /// In the order of their targets.
     pub shares: Vec<Share>,
+    /// A folder of the host's to use as the home, in place of an empty one.
+    pub home: Option<PathBuf>,
     /// The target of the share that is the workspace.
     pub workspace: Option<PathBuf>,
     /// The folder that the command starts in. The default is the image's, or the home.
@@ -107,6 +109,11 @@ pub struct Held {
 pub fn is_reserved(path: &Path) -> bool {
     OWN_FOLDERS.iter().any(|own| overlap(path, own.as_ref()))
         || NEEDED_FOLDERS.iter().any(|needed| Path::new(needed).starts_with(path))
+}
+
+/// Whether the path lies in one of the host's folders that bubblewrap always shows.
+pub fn is_system_path(path: &Path) -> bool {
+    SYSTEM_FOLDERS.iter().any(|folder| path.starts_with(folder))
 }
 
 /// Whether either path lies within the other.

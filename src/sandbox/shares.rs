@@ -9,7 +9,7 @@ use rustix::fs::FileType;
 
 use super::plan::{INPUTS, KERNEL_FOLDERS, OWN_FOLDERS, SCRATCH, overlap};
 use super::{Error, Folder, Plan, Share, git};
-use crate::os::{self, At, Locked};
+use crate::os::{self, At, Locked, UntrustedFolder};
 
 #[derive(Default)]
 pub struct Mounts {
@@ -32,8 +32,9 @@ enum Cover {
 
 pub fn mounts(plan: &Plan, folder: &mut Folder) -> Result<Mounts, Error> {
     let mut mounts = Mounts::default();
-    for (source, target, writable) in [(folder.scratch(), SCRATCH, true), (folder.inputs(), INPUTS, false)] {
-        mounts.list.extend(source.exists().then(|| Share { source, target: target.into(), writable }));
+    mounts.list.extend(home(plan, folder)?);
+    if folder.inputs().exists() {
+        mounts.list.push(Share { source: folder.inputs(), target: INPUTS.into(), writable: false });
     }
     let Plan { shares, hidden, .. } = plan;
     // Gathered from every share, since a mount within the workspace may show the workspace's own `.git`.
@@ -80,6 +81,21 @@ pub fn mounts(plan: &Plan, folder: &mut Folder) -> Result<Mounts, Error> {
                 _ => Share { source: staged.join(path), target, writable: cover == Cover::Pin },
             });
         }
+    }
+    Ok(mounts)
+}
+
+/// Mounts the home. In one that lasts, `out` is still this run's own, so that `--out` gets nothing of an earlier run's.
+fn home(plan: &Plan, folder: &mut Folder) -> Result<Vec<Share>, Error> {
+    let scratch = Share { source: folder.scratch(), target: SCRATCH.into(), writable: true };
+    let Some(home) = &plan.home else { return Ok(vec![scratch]) };
+    let out =
+        Share { source: scratch.source.join("out"), target: scratch.target.join("out"), writable: true };
+    let lasting = Share { source: home.clone(), ..scratch };
+    let mut mounts = vec![Share { source: folder.stage(&lasting), ..lasting }];
+    if out.source.exists() {
+        UntrustedFolder::new(home.clone()).make_dir("out".as_ref())?;
+        mounts.push(out);
     }
     Ok(mounts)
 }

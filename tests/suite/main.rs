@@ -21,6 +21,7 @@ mod github;
 mod hints;
 mod identity;
 mod lab;
+mod launch;
 mod lifecycle;
 mod machine;
 mod manual;

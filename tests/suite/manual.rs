@@ -52,6 +52,8 @@ fn the_schema_has_exactly_the_keys_that_are_read() {
         ("", "config", ""),
         ("server", "config", "[mcp.a]"),
         ("profile", "config", "[profiles.a]"),
+        ("recipe", "config", "[recipes.a]"),
+        ("settings_file", "config", "[recipes.a.settings.'a.json']"),
         ("sink", "config", "[[sinks]]"),
         ("alerts", "config", "[alerts]"),
         ("alert", "config", "[alerts.bypass]"),

@@ -1,6 +1,7 @@
 //! Runs on a real terminal, which tmux provides.
 
 use std::process::Command;
+use std::time::Duration;
 
 use serde_json::json;
 
@@ -30,6 +31,9 @@ impl<'a> Tmux<'a> {
         let tmux = Self(rig);
         let mut start =
             tmux.command(&["new-session", "-d", "-x80", "-y24", "sh", "-c", session, "sh", "env"]);
+        if let Some(folder) = command.get_current_dir() {
+            start.arg("--chdir").arg(folder);
+        }
         start.arg(format!("TERM={}", Self::TERM));
         start.args(
             command
@@ -55,6 +59,22 @@ impl<'a> Tmux<'a> {
 
     pub fn press(&self, key: &str) {
         Ran::of(&mut self.command(&["send-keys", key])).ok();
+    }
+
+    /// Waits for a program's question, and gives it time to take each key.
+    #[track_caller]
+    pub fn answer(&self, question: &str, keys: &[&str]) {
+        self.await_text(question);
+        for key in keys {
+            std::thread::sleep(Duration::from_secs(1));
+            self.press(key);
+        }
+    }
+
+    /// A coding agent takes text that comes all at once for a paste, and an Enter within it for a line break.
+    pub fn submit(&self, line: &str) {
+        Ran::of(&mut self.command(&["send-keys", "-l", line])).ok();
+        self.answer(line.split(' ').next().unwrap(), &["Enter"]);
     }
 
     pub fn resize(&self, columns: u16, rows: u16) {

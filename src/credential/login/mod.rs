@@ -22,6 +22,7 @@ use crate::os::{self, FileError};
 use crate::policy::Destination;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Subscription {
     /// The login of Claude Code
     Claude,

@@ -127,7 +127,12 @@ fn welcome(parts: &Arc<Parts>, launcher: &Channel) -> Result<(), Failure> {
     let mut run = Run::new(parts, &actor);
     run.allowed_findings.clone_from(&flags.allowed_findings);
     let place = if flags.has_rules() || has_other_config {
-        let profile = run.bring_rules(flags)?;
+        let adds = flags.adds_to_gateway && !has_other_config;
+        let profile = run.bring_rules(if adds {
+            flags.added_to(&parts.flags, &parts.settings.profile)
+        } else {
+            flags
+        })?;
         run.footing.place(&profile)
     } else {
         let mut place = run.footing.place(flags.policy.profile.as_ref().unwrap_or(&parts.settings.profile));

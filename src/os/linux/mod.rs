@@ -14,6 +14,7 @@ mod route;
 #[allow(unsafe_code)]
 mod trace;
 mod tree;
+mod untrusted;
 
 pub use channel::{Channel, Parcel};
 pub use idmap::mount_as;
@@ -27,3 +28,4 @@ pub use opens::{Watches, take_opens, watch_opens};
 pub use route::add_local_route;
 pub use trace::{follow, trace_on_spawn};
 pub use tree::{Found, Locked, open_folder, remove_tree, walk};
+pub use untrusted::UntrustedFolder;

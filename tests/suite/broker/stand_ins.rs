@@ -14,7 +14,8 @@ fn rig() -> Rig {
 
 #[test]
 fn a_stand_in_begins_as_its_key_does_and_is_filled_whole() {
-    let script = r#"echo $KEY; curl -so /dev/null -H "Authorization: Bearer $KEY" https://a.test:PORT/"#;
+    let script =
+        r#"echo $KEY; curl -so /dev/null -H "Authorization: Bearer $KEY" -d "$KEY" https://a.test:PORT/"#;
     for prefix in ["sk-ant-oat01-", "xoxb-", "ghp_", ""] {
         let key = format!("{prefix}{RANDOM}");
         let of_run = rig();

@@ -20,7 +20,11 @@ const FAILING: [(&str, i32); 4] = [
 
 /// These need a terminal, an engine, a registry or another program, so here only egressd's flags are checked.
 /// docs/install.md names those that no other test runs.
-const ELSEWHERE: [&str; 15] = [
+const ELSEWHERE: [&str; 19] = [
+    "launch claude",
+    "launch codex",
+    "launch aider",
+    "--login",
     "deploy/quickstart",
     "tests/run",
     "fuzz/run",

@@ -16,7 +16,7 @@ use crate::sandbox::{Breach, Ending, Notice, Order, Report, Sandbox};
 /// The sandbox keeps the time itself, which lets its last output through. This is for one that does not.
 const TIMEOUT_GRACE: Duration = Duration::from_secs(1);
 const START_PATIENCE: Duration = Duration::from_secs(60);
-/// For a signal that came with SIGCONT to be noticed.
+/// How long to wait for a signal that came together with SIGCONT.
 const SIGNAL_GRACE: Duration = Duration::from_millis(200);
 
 pub enum End {

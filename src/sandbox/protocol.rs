@@ -92,7 +92,7 @@ pub enum Network {
     Listener(SocketAddr),
     /// With a connection that was made to this address.
     Connection(SocketAddr),
-    /// With the connection that `Order::Dial` asked for, unless nothing listens there.
+    /// Comes with the connection that `Order::Dial` asked for, unless nothing listens there.
     Dialled(u64),
     Bypass(Bypass),
 }

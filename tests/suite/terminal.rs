@@ -203,21 +203,6 @@ fn the_clipboard_is_written_only_if_the_user_asks() {
 }
 
 #[test]
-fn ctrl_z_suspends_a_plain_command_and_fg_resumes_it() {
-    let rig = Rig::new(Runtime::Bwrap);
-    let tmux = Tmux::start_in_shell(&rig, &rig.command("-i", "echo ready; sed 's/^/got /'"));
-    tmux.await_text("ready");
-    for round in ["first", "second"] {
-        tmux.press("C-z");
-        tmux.await_text("Stopped");
-        tmux.type_line("clear; fg");
-        eventually(|| !tmux.ask(&["capture-pane", "-pJ"]).contains("Stopped"));
-        tmux.type_line(round);
-        tmux.await_text(&format!("got {round}"));
-    }
-}
-
-#[test]
 fn a_command_that_stops_itself_goes_on_if_no_shell_could_continue_it() {
     let ran = Rig::new(Runtime::Bwrap).run("-i", "kill -STOP $$; printf continued");
     assert_eq!(ran.ok().out, "continued");

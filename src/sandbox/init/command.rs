@@ -14,7 +14,7 @@ use rustix::pty::{self, OpenptFlags};
 use rustix::termios::{self, InputModes, OptionalActions, Winsize};
 
 use super::bypass::Lookout;
-use super::{seccomp, suspend};
+use super::{keys, seccomp, suspend};
 use crate::os::{self, Call, Channel, Notifier};
 use crate::sandbox::protocol::{Job, Notice, Report, Stream, WindowSize};
 
@@ -69,7 +69,9 @@ pub fn prepare(job: &Job, channel: &Channel) -> io::Result<(Command, Option<File
         return Ok((command, None));
     };
     let (outer, inner) = open_terminal(size)?;
-    hand_over(Stream::Terminal, outer.try_clone()?.into())?;
+    let launchers_end =
+        if job.must_trace { keys::intercept(&outer, &inner)? } else { outer.try_clone()?.into() };
+    hand_over(Stream::Terminal, launchers_end)?;
     os::take_terminal(&inner)?;
     os::lead_foreground_group(&mut command);
     command.stdin(inner.try_clone()?).stdout(inner.try_clone()?).stderr(inner);

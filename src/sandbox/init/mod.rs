@@ -7,6 +7,7 @@ pub(super) mod bypass;
 mod command;
 mod guard;
 mod home;
+mod keys;
 mod memory;
 mod seccomp;
 mod suspend;

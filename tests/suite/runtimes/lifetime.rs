@@ -6,7 +6,7 @@ use std::os::unix::process::CommandExt;
 use rustix::process::Signal;
 use serde_json::json;
 
-use crate::lab::{self, Ran, Rig, Runtime, read_all};
+use crate::lab::{self, Ran, Rig, read_all};
 use crate::terminal::Tmux;
 
 pub fn streams_pass_whole_and_the_exit_code_is_the_commands(rig: &Rig) {
@@ -66,14 +66,11 @@ pub fn a_terminal_follows_keys_and_size(rig: &Rig) {
     tmux.resize(100, 30);
     tmux.type_line("until stty size | grep 100; do sleep 0.1; done");
     tmux.await_text("30 100");
-    // The terminal of Debian 12's gVisor turns no key into a signal.
-    if rig.runtime != Runtime::Gvisor {
-        tmux.type_line("sh -c 'echo sleep$((1 + 1)); exec sleep 60'");
-        tmux.await_text("sleep2");
-        tmux.press("C-c");
-        tmux.type_line("echo interrupted $?");
-        tmux.await_text("interrupted 130");
-    }
+    tmux.type_line("sh -c 'echo sleep$((1 + 1)); exec sleep 60'");
+    tmux.await_text("sleep2");
+    tmux.press("C-c");
+    tmux.type_line("echo interrupted $?");
+    tmux.await_text("interrupted 130");
     tmux.type_line("exit 7");
     tmux.await_text("exit 7, terminal restored, typed []");
     let record = rig.record();
@@ -115,4 +112,17 @@ pub fn a_run_without_a_terminal_stops_and_goes_on_with_its_launcher(rig: &Rig) {
     lab::eventually(|| rig.read("work/beat") != beats);
     rig.write("work/done", "");
     assert_eq!(child.wait().unwrap().code(), Some(0));
+}
+
+pub fn ctrl_z_suspends_a_plain_command_and_fg_resumes_it(rig: &Rig) {
+    let tmux = Tmux::start_in_shell(rig, &rig.command("-i", "echo ready; while read -r line; do echo got $line; done"));
+    tmux.await_text("ready");
+    for round in ["first", "second"] {
+        tmux.press("C-z");
+        tmux.await_text("Stopped");
+        tmux.type_line("clear; fg");
+        lab::eventually(|| !tmux.ask(&["capture-pane", "-pJ"]).contains("Stopped"));
+        tmux.type_line(round);
+        tmux.await_text(&format!("got {round}"));
+    }
 }

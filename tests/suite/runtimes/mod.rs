@@ -38,6 +38,7 @@ on_every_runtime! {
     lifetime::streams_pass_whole_and_the_exit_code_is_the_commands,
     lifetime::nothing_outlives_the_launcher,
     lifetime::a_terminal_follows_keys_and_size,
+    lifetime::ctrl_z_suspends_a_plain_command_and_fg_resumes_it,
     lifetime::a_program_that_stops_itself_suspends_the_run_until_fg,
     lifetime::a_run_without_a_terminal_stops_and_goes_on_with_its_launcher,
     limits::an_endless_loop_gets_its_share_of_cpu_until_time_is_up,

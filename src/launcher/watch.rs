@@ -104,6 +104,8 @@ impl Run<'_> {
                         }
                         sandbox.order(Order::Resume);
                     }
+                    // An agent may try for one at its start, though its recipe has turned its own sandbox off.
+                    Some((Report::Notice(Notice::NamespaceRefused), _)) if request.launch.is_some() => {}
                     Some((Report::Notice(notice), _)) => {
                         let warning = explain(notice);
                         if !warnings.iter().any(|known| known == warning) {

@@ -3,18 +3,12 @@
 //! A home may have lasted from an earlier run, which can have left links, pipes and locked folders in it.
 //! No link is followed here, since this process can reach things that the command cannot.
 
-use std::ffi::OsStr;
-use std::fs::File;
-use std::io::{self, Read, Write};
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::path::Path;
 
-use rustix::fs::{self, AtFlags, CWD, FileType, Mode, OFlags};
-use rustix::io::Errno;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 
-use crate::os::{self, At, FileError};
+use crate::os::{FileError, UntrustedFolder};
 use crate::sandbox::etc::{BUNDLE, GIT_IDENTITY};
 use crate::sandbox::plan::SCRATCH;
 use crate::sandbox::protocol::Job;
@@ -24,27 +18,17 @@ const NSS_DATABASE: &str = ".pki/nssdb/cert9.db";
 /// Git reads this before `~/.gitconfig`, so a name that is set there wins.
 const GIT_CONFIG: &str = ".config/git/config";
 const MAX_GIT_CONFIG: u64 = 1 << 20;
-
-/// What to do about a file or a link that is where a folder should be.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Obstacle {
-    SetAside,
-    Fail,
-}
+const MODE: u32 = 0o644;
 
 pub fn furnish(job: &Job) -> Result<(), FileError> {
-    let home = Path::new(SCRATCH);
+    let home = UntrustedFolder::new(SCRATCH.into());
     if let Some(database) = has_nss().then(nss_database).flatten() {
-        write(home, NSS_DATABASE.as_ref(), &database)?;
+        home.write(NSS_DATABASE.as_ref(), &database, MODE)?;
     }
     for (name, text) in &job.home_files {
-        write(home, name, text.as_bytes())?;
+        home.write(name, text.as_bytes(), MODE)?;
     }
-    if job.has_git_identity {
-        // It fails if the command has arranged its git config in another way, which is then left alone.
-        let _ = include_git_identity(home);
-    }
-    Ok(())
+    if job.has_git_identity { include_git_identity(SCRATCH.as_ref()) } else { Ok(()) }
 }
 
 /// Chromium needs the system's, also if it is downloaded during the run.
@@ -59,79 +43,20 @@ fn nss_database() -> Option<Vec<u8>> {
 }
 
 /// Puts one line before whatever the config has already, so that the command's own settings win.
-fn include_git_identity(home: &Path) -> io::Result<()> {
-    let (folder, name) = open_parent(home, GIT_CONFIG.as_ref(), Obstacle::Fail)?;
-    let mut config = Vec::new();
-    let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
-    match fs::openat(&folder, name, flags, Mode::empty()).map(File::from) {
-        Ok(file) if file.metadata()?.len() > MAX_GIT_CONFIG => return Err(io::ErrorKind::FileTooLarge.into()),
-        Ok(file) => drop(file.take(MAX_GIT_CONFIG).read_to_end(&mut config)?),
-        Err(Errno::NOENT) => {}
-        Err(error) => return Err(error.into()),
-    }
+/// A config that the command has put behind a link, or that cannot be read, is left alone.
+fn include_git_identity(root: &Path) -> Result<(), FileError> {
+    let home = UntrustedFolder::new(root.into());
+    let path = Path::new(GIT_CONFIG);
+    let config = match home.read(path, MAX_GIT_CONFIG) {
+        Some(config) => config,
+        None if home.has(path) || path.ancestors().any(|step| root.join(step).is_symlink()) => return Ok(()),
+        None => Vec::new(),
+    };
     if String::from_utf8_lossy(&config).contains(GIT_IDENTITY) {
         return Ok(());
     }
     let include = format!("[include]\n\tpath = {GIT_IDENTITY}\n");
-    replace(&folder, name, &[include.as_bytes(), &config].concat())
-}
-
-fn write(home: &Path, path: &Path, content: &[u8]) -> Result<(), FileError> {
-    let written = open_parent(home, path, Obstacle::SetAside)
-        .and_then(|(folder, name)| replace(&folder, name, content));
-    written.at("write", &home.join(path))
-}
-
-/// Makes the folders on the way to a file in the home. Returns the last of them, and the file's name.
-fn open_parent<'a>(home: &Path, path: &'a Path, obstacle: Obstacle) -> io::Result<(OwnedFd, &'a OsStr)> {
-    let mut steps = path.iter();
-    let name = steps.next_back().ok_or(io::ErrorKind::InvalidFilename)?;
-    let mut folder = open_writable(&CWD, home.as_os_str())?;
-    for step in steps {
-        if obstacle == Obstacle::SetAside && kind(&folder, step).is_some_and(|kind| !kind.is_dir()) {
-            set_aside(&folder, step)?;
-        }
-        match fs::mkdirat(&folder, step, Mode::from(0o755)) {
-            Ok(()) | Err(Errno::EXIST) => folder = open_writable(&folder, step)?,
-            Err(error) => return Err(error.into()),
-        }
-    }
-    Ok((folder, name))
-}
-
-/// Opens a folder, and gives its owner back the right to write there.
-fn open_writable(parent: &impl AsFd, name: &OsStr) -> io::Result<OwnedFd> {
-    let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-    let folder = fs::openat(parent, name, flags, Mode::empty())?;
-    let mode = Mode::from(fs::fstat(&folder)?.st_mode);
-    if !mode.contains(Mode::RWXU) {
-        fs::chmod(format!("/proc/self/fd/{}", folder.as_raw_fd()), mode | Mode::RWXU)?;
-    }
-    Ok(folder)
-}
-
-/// Replaces the file in one step, since another run may be reading it.
-fn replace(folder: &OwnedFd, name: &OsStr, content: &[u8]) -> io::Result<()> {
-    if kind(folder, name).is_some_and(FileType::is_dir) {
-        set_aside(folder, name)?;
-    }
-    let draft = unused_name(name, "new");
-    let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-    File::from(fs::openat(folder, &draft, flags, Mode::from(0o644))?).write_all(content)?;
-    Ok(fs::renameat(folder, &draft, folder, name)?)
-}
-
-fn set_aside(folder: &OwnedFd, name: &OsStr) -> io::Result<()> {
-    Ok(fs::renameat(folder, name, folder, unused_name(name, "old"))?)
-}
-
-fn unused_name(name: &OsStr, label: &str) -> String {
-    format!("{}.{label}-{}", name.display(), hex::encode(os::random::<4>()))
-}
-
-fn kind(folder: &OwnedFd, name: &OsStr) -> Option<FileType> {
-    let found = fs::statat(folder, name, AtFlags::SYMLINK_NOFOLLOW).ok()?;
-    Some(FileType::from_raw_mode(found.st_mode))
+    home.write(path, &[include.as_bytes(), &config].concat(), MODE)
 }
 
 #[cfg(test)]
@@ -166,7 +91,9 @@ mod tests {
             "mkdir .tool; chmod 0 .tool .",
         ] {
             let folder = left_by(script);
-            write(&folder.path().join("home"), ".tool/config".as_ref(), b"new").unwrap();
+            UntrustedFolder::new(folder.path().join("home"))
+                .write(".tool/config".as_ref(), b"new", MODE)
+                .unwrap();
             assert_eq!(
                 [read(&folder, "home/.tool/config"), read(&folder, "outside/config")],
                 ["new", "kept"]
@@ -193,7 +120,7 @@ mod tests {
             "mkdir .config/git; ln -s ../../../outside/config .config/git",
         ] {
             let folder = left_by(&format!("mkdir .config; {script}"));
-            assert!(include_git_identity(&folder.path().join("home")).is_err());
+            include_git_identity(&folder.path().join("home")).unwrap();
             assert_eq!(read(&folder, "home/.config/git/config"), "kept");
         }
     }

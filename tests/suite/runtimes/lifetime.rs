@@ -115,7 +115,10 @@ pub fn a_run_without_a_terminal_stops_and_goes_on_with_its_launcher(rig: &Rig) {
 }
 
 pub fn ctrl_z_suspends_a_plain_command_and_fg_resumes_it(rig: &Rig) {
-    let tmux = Tmux::start_in_shell(rig, &rig.command("-i", "echo ready; while read -r line; do echo got $line; done"));
+    let tmux = Tmux::start_in_shell(
+        rig,
+        &rig.command("-i", "echo ready; while read -r line; do echo got $line; done"),
+    );
     tmux.await_text("ready");
     for round in ["first", "second"] {
         tmux.press("C-z");

@@ -44,7 +44,7 @@ pub struct Args {
     /// Print a recipe, as it would be written in the config
     #[arg(long, value_name = "NAME")]
     show: Option<String>,
-    /// With --list or --show, print JSON
+    /// Print JSON, with --list or --show
     #[arg(long, conflicts_with = "name")]
     json: bool,
     /// First discard the agent's home for this project, with its conversations and package caches

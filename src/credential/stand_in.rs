@@ -66,7 +66,7 @@ pub fn basic_login(value: &[u8]) -> Option<Vec<u8>> {
 }
 
 impl Offer {
-    /// It begins as the key does, and differs from that of a credential which happens to have the variable's name.
+    /// The stand-in begins as the key does, and differs from that of a credential which happens to have the variable's name.
     pub fn stand_in(&self) -> String {
         public_prefix(&self.value).to_owned() + &stand_in_for(&format!("${}", self.variable))
     }

@@ -13,7 +13,7 @@ use crate::run::{Launch, read_secret, read_variable};
 use crate::sandbox::{Limits, Runtime};
 
 impl Request {
-    /// With a `launch`, the command is only the arguments that follow the recipe's.
+    /// Reads the variables and secrets that the flags name. A launch's `command` is only the user's own arguments.
     pub fn new(flags: RunFlags, command: Vec<OsString>, launch: Option<Launch>) -> Result<Self, Failure> {
         let files = flags.files;
         let run = Id::fresh();

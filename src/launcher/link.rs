@@ -30,7 +30,9 @@ pub struct Link {
 
 impl Link {
     pub async fn open(request: &super::Request) -> Result<Self, Failure> {
-        let (mut flags, actor, offers) = (request.flags.clone(), request.actor.clone(), request.key_offers());
+        let mut flags = request.flags.clone();
+        let actor = request.actor.clone();
+        let offers = request.key_offers();
         if let Some(Tools::Hosted) = request.tools {
             return Self::join(
                 std::io::stdin().as_fd().try_clone_to_owned()?.into(),

@@ -11,8 +11,7 @@ pub struct Untrusted(Vec<PathBuf>);
 
 impl Untrusted {
     pub fn of(plan: &Plan) -> Self {
-        let shares = plan.shares.iter().filter(|share| share.writable).chain(plan.workspace_share());
-        Self(shares.map(|share| share.source.clone()).collect())
+        Self(plan.untrusted_folders())
     }
 
     /// Whether this canonical path lies in one of this run's own such folders.

@@ -127,7 +127,7 @@ impl Plan {
     }
 
     /// The host's folders that this run or an earlier one may have written. No runtime is started from them.
-    pub(super) fn untrusted_folders(&self) -> Vec<PathBuf> {
+    pub fn untrusted_folders(&self) -> Vec<PathBuf> {
         let shares = self.shares.iter().filter(|share| share.writable).chain(self.workspace_share());
         let folders = shares.map(|share| share.source.clone());
         folders.filter(|folder| !Path::new("/usr/bin").starts_with(folder)).collect()

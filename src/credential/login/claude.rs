@@ -12,7 +12,7 @@ use crate::credential::Secret;
 const CLIENT_ID: &str = "9d1c250a-e61b-44d9-88ed-5944d1962f5e";
 const SECTION: &str = "claudeAiOauth";
 const TOKEN_PREFIX: &str = "sk-ant-oat01-";
-/// For an answer that leaves out `expires_in`.
+/// How long a token is taken to last if the answer leaves out `expires_in`.
 const UNSTATED_LIFETIME_SECONDS: i64 = 3600;
 
 pub const CLIENT: Client = Client {

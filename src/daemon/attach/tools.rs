@@ -92,7 +92,8 @@ fn host(
     let (Join { actor, offers, .. }, _) = launcher.receive()?;
     let (place, profile) =
         (footing.place(&server.profile), footing.gate.policy().choose(&server.profile)?.clone());
-    let (secrets, name) = (secrets::bind(&offers.secrets, &place.setups, &profile)?, profile.name().clone());
+    let secrets = secrets::bind(&offers.secrets, &place.setups, &profile)?;
+    let name = profile.name().clone();
     drop(profile);
     launcher.send(&Reply::Welcome(place))?;
     Run::of_server(parts, &actor, footing, handover).host(name, secrets, offers, launcher)

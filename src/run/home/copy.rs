@@ -14,7 +14,7 @@ use crate::os::{At, FileError, UntrustedFolder};
 const MAX_FILES: usize = 20_000;
 const MAX_BYTES: u64 = 256 << 20;
 const MAX_DEPTH: usize = 32;
-/// These hold credentials more often than instructions.
+/// Names that are never copied, because they hold credentials more often than instructions.
 const LEFT_OUT: [&str; 2] = [".env", ".git"];
 
 /// Changes whenever a file does.

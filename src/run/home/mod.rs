@@ -40,7 +40,7 @@ pub struct Home {
 #[derive(Default, Serialize, Deserialize)]
 struct Imported {
     v: u32,
-    /// For a person who looks through the homes.
+    /// The project's path, for a person who looks through the homes.
     project: String,
     files: BTreeMap<PathBuf, copy::Stamp>,
     settings: BTreeMap<PathBuf, serde_json::Value>,

@@ -2,7 +2,7 @@
 
 use http::Method;
 
-use crate::config::{PresetIndex, parse_host};
+use crate::config::{PresetIndex, parse_git_push, parse_host};
 use crate::daemon::attach::Unlisted;
 use crate::policy::{Ask, Destination, Reason, Request, Scheme};
 use crate::preset::Preset;
@@ -26,6 +26,11 @@ pub fn line(attempt: &Unlisted, presets: &PresetIndex, run: &str) -> String {
         None => cause.into(),
     };
 
+    if let Some(repository) = pushed_repository(attempt) {
+        return format!(
+            "{code}: POST {authority}/{repository} is a git push; pass --git-push '{repository}:BRANCH'"
+        );
+    }
     let mut fixes = Vec::new();
     fixes.extend(preset_for(attempt, presets).map(|preset| format!("pass --preset {preset}")));
     if attempt.method.is_some() {
@@ -37,6 +42,13 @@ pub fn line(attempt: &Unlisted, presets: &PresetIndex, run: &str) -> String {
         fixes.push(format!("for the whole host pass --allow {authority}"));
     }
     format!("{code}: {what}; {}", fixes.join(", or "))
+}
+
+/// The `OWNER/REPO` of a push to GitHub, if its name is plain enough for the flag.
+fn pushed_repository(attempt: &Unlisted) -> Option<&str> {
+    let path = attempt.paths.first().filter(|_| attempt.host == "github.com")?;
+    let repository = path.strip_prefix('/')?.strip_suffix("/git-receive-pack")?.trim_end_matches(".git");
+    parse_git_push(&format!("{repository}:BRANCH")).is_ok().then_some(repository)
 }
 
 fn preset_for(attempt: &Unlisted, presets: &PresetIndex) -> Option<Preset> {

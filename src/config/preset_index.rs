@@ -50,5 +50,6 @@ fn package_preset(ask: &Ask) -> Option<Preset> {
         return None;
     }
     let name = ask.host().name().filter(|name| !name.starts_with("docs.") && !name.starts_with("www."))?;
-    WORDS_IN_REGISTRY_NAMES.iter().find(|(word, _)| name.contains(word)).map(|(_, preset)| *preset)
+    let has_word = |word: &str| name.split(['.', '-']).any(|label| label.starts_with(word));
+    WORDS_IN_REGISTRY_NAMES.iter().find(|(word, _)| has_word(word)).map(|(_, preset)| *preset)
 }

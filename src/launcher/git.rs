@@ -1,4 +1,4 @@
-//! Asks the user's git whose name goes on a commit.
+//! Asks the user's git whose name goes on a commit, and which files never go in one.
 
 use std::env;
 use std::path::{Path, PathBuf};
@@ -8,8 +8,10 @@ use std::time::Duration;
 use tokio::process::Command;
 use tokio::time::timeout;
 
+use crate::os;
 use crate::preset::Distrust;
-use crate::sandbox::GitSetting;
+use crate::run::Untrusted;
+use crate::sandbox::{GitSetting, Plan};
 
 /// A repository's config can include a pipe, which git would wait on for ever.
 const TIMEOUT: Duration = Duration::from_secs(5);
@@ -26,12 +28,29 @@ const OVERRIDES: [(&str, &str); 4] = [
 pub async fn identity(folder: &Path, untrusted: &[PathBuf]) -> Vec<GitSetting> {
     let mut settings = Vec::new();
     settings.extend(from_variable("EMAIL", "user.email"));
-    let listed = list_config(folder, untrusted).await.unwrap_or_default();
+    let listed =
+        ask_config(&["--null", "--get-regexp", IDENTITY_KEYS], folder, untrusted).await.unwrap_or_default();
     for (key, value) in listed.split('\0').filter_map(|entry| entry.split_once('\n')) {
         settings.push(GitSetting { key: key.into(), value: value.into() });
     }
     settings.extend(OVERRIDES.into_iter().filter_map(|(variable, key)| from_variable(variable, key)));
     settings
+}
+
+/// Gives the sandbox the user's global ignore rules, without which `git add -A` would commit what they keep out.
+pub async fn add_global_ignore(plan: &mut Plan, untrusted: &[PathBuf]) {
+    // A repository's own config is not asked, since it could name any file.
+    let question = ["--global", "--includes", "--path", "core.excludesFile"];
+    let named = ask_config(&question, Path::new("/"), untrusted).await.unwrap_or_default();
+    let config_home =
+        env::var_os("XDG_CONFIG_HOME").map(PathBuf::from).or_else(|| Some(env::home_dir()?.join(".config")));
+    let file = match named.trim_end() {
+        "" => config_home.unwrap_or_default().join("git/ignore"),
+        named => named.into(),
+    };
+    if file.is_absolute() && file.is_file() && Untrusted::of(plan).escaping_link(&file).is_none() {
+        plan.home_files.extend(os::read_text(&file).map(|rules| (".config/git/ignore".into(), rules)));
+    }
 }
 
 fn from_variable(variable: &str, key: &str) -> Option<GitSetting> {
@@ -40,10 +59,10 @@ fn from_variable(variable: &str, key: &str) -> Option<GitSetting> {
 }
 
 /// Runs only a git that no agent can have written. `git config` starts no other program.
-async fn list_config(folder: &Path, untrusted: &[PathBuf]) -> Option<String> {
+async fn ask_config(question: &[&str], folder: &Path, untrusted: &[PathBuf]) -> Option<String> {
     let distrust = Distrust::new(untrusted);
     let mut git = Command::new(distrust.find_program("git")?);
-    git.args(["config", "--null", "--get-regexp", IDENTITY_KEYS]).current_dir(folder);
+    git.arg("config").args(question).current_dir(folder);
     git.env_clear().envs(distrust.variables());
     // The user's config counts even if it is kept in the workspace, as it is in a repository of dotfiles.
     for name in ["HOME", "XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL"] {

@@ -124,6 +124,9 @@ impl Run<'_> {
         let mut plan = self.plan(folder)?;
         plan.git_identity =
             git::identity(&workspace::start_on_host(&plan), &self.request.flags.untrusted).await;
+        if plan.workspace.is_some() {
+            git::add_global_ignore(&mut plan, &self.request.flags.untrusted).await;
+        }
         let mut sandbox = tokio::select! {
             sandbox = Sandbox::launch(&plan, folder) => sandbox?,
             number = self.signals.next() => return Ok((End::Signal(number), Remains::default())),

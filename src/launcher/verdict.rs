@@ -45,9 +45,11 @@ pub fn enter(record: &mut Record, end: End, remains: Remains) {
             Some(Stopper::Pids),
             "it had too many processes and threads; --pids allows more".into(),
         ),
-        Breach::Scratch => {
-            (Outcome::Stopped, Some(Stopper::Scratch), "it filled /scratch; --scratch gives it more".into())
-        }
+        Breach::Scratch => (
+            Outcome::Stopped,
+            Some(Stopper::Scratch),
+            "it filled /scratch; --scratch gives it more, and --fresh empties the home of a launch".into(),
+        ),
         Breach::Fault(what) => (Outcome::Stopped, Some(Stopper::Fault), what),
     };
     record.stopped_by = stopper;

@@ -4,6 +4,7 @@ use std::env;
 use std::ffi::OsString;
 
 use clap::ValueEnum;
+use serde_json::Value;
 
 use super::Error;
 use crate::config::{Recipe, RunFlags, Variable, parse_host};
@@ -81,7 +82,9 @@ pub(super) fn find_keys(recipe: &Recipe, flags: &RunFlags) -> Result<FoundKeys, 
     if flags.login.is_some() || recipe.provider_variables.iter().any(|variable| is_passed(variable)) {
         return Ok(FoundKeys::InFlags);
     }
-    if let Some(variable) = recipe.provider_variables.iter().find(|variable| names_other_provider(variable)) {
+    if let Some(variable) =
+        recipe.provider_variables.iter().find(|variable| names_other_provider(&value_of(variable)))
+    {
         return Err(Error::OtherProvider { variable: variable.clone() });
     }
 
@@ -125,9 +128,22 @@ fn value_of(variable: &str) -> String {
     env::var(variable).unwrap_or_default().trim().into()
 }
 
-/// Whether the variable is set to anything but "off" or a vendor's own address.
-fn names_other_provider(variable: &str) -> bool {
-    let value = value_of(variable).to_lowercase();
+/// An agent's settings can say what one of these variables would, as `env.ANTHROPIC_BASE_URL` or `openai-api-base`.
+pub(super) fn check_provider_in(settings: &Value, variables: &[String]) -> Result<(), Error> {
+    for (name, value) in settings.as_object().into_iter().flatten() {
+        let variable = name.to_uppercase().replace('-', "_");
+        if variables.contains(&variable) && value.as_str().is_some_and(names_other_provider) {
+            return Err(Error::OtherProvider { variable });
+        } else if name == "env" {
+            check_provider_in(value, variables)?;
+        }
+    }
+    Ok(())
+}
+
+/// Whether a variable's value is anything but "off" or a vendor's own address.
+fn names_other_provider(value: &str) -> bool {
+    let value = value.to_lowercase();
     let host = split_url(&value).map(|(_, authority, _)| authority).unwrap_or_default();
     let is_vendors =
         Preset::value_variants().iter().flat_map(|preset| preset.secrets()).any(|known| known.host == host);

@@ -3,13 +3,15 @@
 use std::env;
 use std::path::{Path, PathBuf};
 
+use clap::ValueEnum;
+
 use super::home::{self, Home};
-use super::keys::{FoundKeys, find_keys, variable_of};
+use super::keys::{FoundKeys, check_provider_in, find_keys, variable_of};
 use super::{Error, programs};
 use crate::config::{Recipe, RunFlags};
 use crate::credential::{Offer, Subscription};
 use crate::preset::{Preset, Setup};
-use crate::sandbox::{Folder, Plan, Runtime};
+use crate::sandbox::{Folder, Plan, Runtime, Share};
 
 pub struct Launch {
     name: String,
@@ -18,8 +20,11 @@ pub struct Launch {
     pub secrets: Vec<Offer>,
     /// False if only a credential of the config can still give the agent a key.
     has_key: bool,
-    /// The folder that holds every lasting home. None if this run's home is thrown away.
-    homes: Option<PathBuf>,
+    /// Whether the user has named a server of their own, with `--env`.
+    has_own_provider: bool,
+    /// The folder that holds this recipe's lasting homes.
+    homes: PathBuf,
+    keeps_home: bool,
     is_fresh: bool,
 }
 
@@ -50,8 +55,27 @@ impl Launch {
 
         // A later run, with the way out open, would find in the home what this one has read.
         let keeps_home = recipe.keep_home && flags.files.sensitive.is_empty();
-        let homes = keeps_home.then(|| state_dir.join("homes"));
-        Ok(Self { name: name.into(), recipe, secrets, has_key, homes, is_fresh })
+        let homes = state_dir.join("homes").join(name);
+        let has_own_provider =
+            flags.env.iter().any(|variable| recipe.provider_variables.contains(&variable.name));
+
+        // A recipe serves many projects, and not each has the files that it hides.
+        let workspace = flags.files.workspace.clone().unwrap_or_default();
+        let is_from_recipe = |path: &Path| recipe.flags.list("hide").iter().any(|hidden| path == hidden);
+        flags
+            .files
+            .hide
+            .retain(|path| !is_from_recipe(path) || path.exists() || workspace.join(path).exists());
+        Ok(Self {
+            name: name.into(),
+            recipe,
+            secrets,
+            has_key,
+            has_own_provider,
+            homes,
+            keeps_home,
+            is_fresh,
+        })
     }
 
     /// Completes a plan whose command is only the user's own arguments. The home is in use until it is dropped.
@@ -62,21 +86,38 @@ impl Launch {
         folder: &Folder,
         warnings: &mut Vec<String>,
     ) -> Result<Home, Error> {
+        let only_asks = plan
+            .command
+            .iter()
+            .any(|word| ["--help", "-h", "--version", "-V"].iter().any(|flag| word == flag));
         self.put_command_first(plan, setups, warnings)?;
         let key = self.key_in(plan);
-        if key.is_none() && !self.has_key {
+        if key.is_none() && !self.has_key && !only_asks {
             return Err(self.no_key());
         }
         self.pass_variables(plan);
 
-        let project = plan.workspace_share().map(|share| share.source.clone()).unwrap_or_default();
-        let home = match &self.homes {
-            Some(homes) => Home::open(&homes.join(&self.name), &project, self.is_fresh)?,
-            None => Home::open(&folder.make_dir("homes")?, &project, false)?,
-        };
-        warnings.extend(home.import(&self.recipe, key.as_deref(), plan)?);
+        let home = self.open_home(plan, folder)?;
+        let brought = home.import(&self.recipe, key.as_deref(), plan, warnings)?;
+        if !self.has_own_provider {
+            for settings in &brought.settings {
+                check_provider_in(settings, &self.recipe.provider_variables)?;
+            }
+        }
+        protect_originals(brought.originals, plan);
         plan.home = Some(home.path());
         Ok(home)
+    }
+
+    fn open_home(&self, plan: &Plan, folder: &Folder) -> Result<Home, Error> {
+        let project = plan.workspace_share().map(|share| share.source.clone()).unwrap_or_default();
+        if self.keeps_home {
+            return Home::open(&self.homes, &project, self.is_fresh);
+        }
+        if self.is_fresh {
+            Home::open(&self.homes, &project, true)?;
+        }
+        Home::open(&folder.make_dir("homes")?, &project, false)
     }
 
     fn put_command_first(
@@ -141,5 +182,20 @@ impl Launch {
             env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
         let passed = texts.filter(|(name, value)| is_wanted(name) && !home::is_secret(name, value));
         plan.variables.splice(0..0, passed.map(|(name, value)| (name, value.into())));
+    }
+}
+
+/// The user's own agent folder may lie within the project, as it does in a repository of dotfiles. The agents' logins
+/// are then hidden, and the settings that the agent on the host obeys are read-only.
+fn protect_originals(originals: Vec<PathBuf>, plan: &mut Plan) {
+    let logins =
+        Subscription::value_variants().iter().flat_map(|subscription| subscription.login().secret_files());
+    plan.hidden.extend(logins.flat_map(|file| file.canonicalize()));
+    for original in originals {
+        let is_within =
+            |share: &Share| share.writable && original.starts_with(&share.source) && original != share.source;
+        if plan.shares.iter().any(is_within) {
+            plan.policy_files.push(original);
+        }
     }
 }

@@ -12,6 +12,7 @@ pub use keys::{read_secret, read_variable};
 pub use launch::Launch;
 pub use programs::show_programs;
 pub use project::current_project;
+pub use untrusted::Untrusted;
 
 use crate::credential::LoginError;
 use crate::os::FileError;
@@ -26,8 +27,9 @@ pub enum Error {
     #[error("--env {0}: there is no such variable to pass on")]
     NoVariable(String),
     #[error(
-        "{variable} is set, so your key may be for another server than the vendor's. To use that server, pass \
-         --env {variable} and --secret KEY_VARIABLE@HOST, and give HOST an entry with `api`. Otherwise unset {variable}"
+        "{variable} is set, in your environment or the agent's settings, so your key may be for another server than \
+         the vendor's. To use that server, pass --env {variable}=URL and --secret KEY_VARIABLE@HOST, and give HOST an \
+         entry with `api`. Otherwise unset {variable}"
     )]
     OtherProvider { variable: String },
     #[error("{recipe} needs a key: {fix}")]

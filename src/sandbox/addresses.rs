@@ -21,7 +21,10 @@ const MADE_UP_ON_LOOPBACK: Ipv4Net = Ipv4Net::new_assert(Ipv4Addr::new(127, 32, 
 
 /// Returns the sandbox's own addresses that a host stands for, or none if it is some other machine.
 pub fn own_addresses(host: &Host) -> Vec<IpAddr> {
-    let is_own_name = |name: &str| name == HOSTNAME || name.rsplit('.').next() == Some("localhost");
+    let is_own_name = |name: &str| {
+        [HOSTNAME, "localhost.localdomain", "ip6-localhost", "ip6-loopback"].contains(&name)
+            || name.rsplit('.').next() == Some("localhost")
+    };
     match host.address() {
         Some(address) if address == PROXY.ip() || from_loopback(address) != address => Vec::new(),
         Some(address) if address.is_loopback() => vec![address],
@@ -68,7 +71,17 @@ mod tests {
     #[test]
     fn only_names_for_this_machine_have_addresses_of_the_sandboxs_own() {
         let is_own = |host: &str| !own_addresses(&host.parse().unwrap()).is_empty();
-        for host in ["localhost", "a.b.LOCALHOST.", "sandbox", "127.9.9.9", "0.0.0.0", "[::1]", "[::]"] {
+        for host in [
+            "localhost",
+            "localhost.localdomain",
+            "ip6-localhost",
+            "a.b.LOCALHOST.",
+            "sandbox",
+            "127.9.9.9",
+            "0.0.0.0",
+            "[::1]",
+            "[::]",
+        ] {
             assert!(is_own(host), "{host}");
         }
         for host in ["localhost.test", "notlocalhost", "a.sandbox", "10.0.0.1", "127.31.28.1", "127.32.0.1"] {

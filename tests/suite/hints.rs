@@ -44,3 +44,17 @@ fn many_paths_on_one_host_do_not_crowd_out_another_host() {
     let summary = rig.run("", "curl -s 'http://a.test/[1-40]' http://b.test/last").ok().err;
     assert_in_order(&summary, &["GET a.test:80/1, ", "and more", "(40 times)", "GET b.test:80/last"]);
 }
+
+#[test]
+fn a_push_to_github_is_offered_git_push() {
+    let rig = Rig::new(Runtime::Bwrap);
+    let summary =
+        rig.run("--preset github", "curl -s -d x https://github.com/acme/site.git/git-receive-pack").ok().err;
+    assert!(summary.contains("--git-push 'acme/site:BRANCH'") && !summary.contains("learn"), "{summary}");
+}
+
+#[test]
+fn no_preset_is_guessed_from_the_middle_of_a_name() {
+    let summary = Rig::new(Runtime::Bwrap).run("", "curl -s https://snpmaps.test/ || true").ok().err;
+    assert!(summary.contains("--allow snpmaps.test") && !summary.contains("--preset"), "{summary}");
+}

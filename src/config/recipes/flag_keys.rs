@@ -59,6 +59,14 @@ impl FlagValues {
         words
     }
 
+    /// The values of a flag that repeats.
+    pub fn list(&self, key: &str) -> &[String] {
+        match self.0.get(key) {
+            Some(FlagValue::Many(values)) => values,
+            _ => &[],
+        }
+    }
+
     pub fn has(&self, key: &str) -> bool {
         self.0.contains_key(key)
     }

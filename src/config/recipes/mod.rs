@@ -59,7 +59,7 @@ pub struct Recipe {
 /// What is taken from one settings file, and what is added to it.
 #[derive(Clone, Default, Serialize)]
 pub struct SettingsFile {
-    /// The top-level keys to take. None means all.
+    /// The keys to take, with dots between their levels. None means all.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub only: Option<Vec<String>>,
     /// Keys to leave out, with dots between their levels.

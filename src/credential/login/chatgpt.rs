@@ -6,8 +6,7 @@ use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
-use super::{Client, Login, LoginStandIn, Tokens, read_json, secret_in};
-use crate::credential::Secret;
+use super::{Client, LoginStandIn, Tokens, secret_in};
 
 /// The public OAuth client that the login was issued to.
 const CLIENT_ID: &str = "app_EMoamEEZ73f0CkXaXp7hrann";
@@ -30,7 +29,8 @@ pub const CLIENT: Client = Client {
     refresh_locks,
     write_lock: None,
     stand_in,
-    saved_api_key,
+    api_key_file: |login| login.file.clone(),
+    api_key_name: "OPENAI_API_KEY",
 };
 
 fn read_tokens(stored: &Value) -> Option<Tokens> {
@@ -88,10 +88,6 @@ fn stand_in(stored: &Value, stand_in: &str) -> LoginStandIn {
     });
     let file = Path::new(CLIENT.folder).join(CLIENT.file_name);
     LoginStandIn { home_files: vec![(file, login.to_string())], ..LoginStandIn::default() }
-}
-
-fn saved_api_key(login: &Login) -> Option<Secret> {
-    secret_in(&read_json(&login.file).ok()?["OPENAI_API_KEY"])
 }
 
 /// The payload of a JWT from the user's own file, unverified. It is null if the text is no JWT.

@@ -5,8 +5,7 @@ use std::path::{Path, PathBuf};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::{Client, Login, LoginStandIn, Tokens, home, read_json, secret_in};
-use crate::credential::Secret;
+use super::{Client, Login, LoginStandIn, Tokens, home, secret_in};
 
 /// The public OAuth client that the login was issued to.
 const CLIENT_ID: &str = "9d1c250a-e61b-44d9-88ed-5944d1962f5e";
@@ -29,7 +28,8 @@ pub const CLIENT: Client = Client {
     refresh_locks,
     write_lock: Some(".storage-write.lock"),
     stand_in,
-    saved_api_key,
+    api_key_file,
+    api_key_name: "primaryApiKey",
 };
 
 fn read_tokens(stored: &Value) -> Option<Tokens> {
@@ -84,10 +84,10 @@ fn stand_in(stored: &Value, stand_in: &str) -> LoginStandIn {
 }
 
 /// A login with a Console account leaves an API key in `.claude.json`, which moves with the client's folder.
-fn saved_api_key(login: &Login) -> Option<Secret> {
+fn api_key_file(login: &Login) -> PathBuf {
     let is_moved = login.folder() != home().join(CLIENT.folder);
     let folder = if is_moved { login.folder().into() } else { home() };
-    secret_in(&read_json(&folder.join(".claude.json")).ok()?["primaryApiKey"])
+    folder.join(".claude.json")
 }
 
 /// The login's scopes, with spaces between them.

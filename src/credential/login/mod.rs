@@ -74,7 +74,9 @@ struct Client {
     /// The lock folder that the client holds while it writes its file.
     write_lock: Option<&'static str>,
     stand_in: fn(stored: &Value, stand_in: &str) -> LoginStandIn,
-    saved_api_key: fn(login: &Login) -> Option<Secret>,
+    /// The file in which the client saves an API key, and the key's name there.
+    api_key_file: fn(login: &Login) -> PathBuf,
+    api_key_name: &'static str,
 }
 
 struct Tokens {
@@ -114,7 +116,13 @@ impl Login {
 
     /// The API key that the client has saved, if the user logged in with one.
     pub fn saved_api_key(&self) -> Option<Secret> {
-        (self.subscription.client().saved_api_key)(self)
+        let client = self.subscription.client();
+        secret_in(&read_json(&(client.api_key_file)(self)).ok()?[client.api_key_name])
+    }
+
+    /// The files in which the client keeps a login or a key.
+    pub fn secret_files(&self) -> [PathBuf; 2] {
+        [self.file.clone(), (self.subscription.client().api_key_file)(self)]
     }
 
     pub(super) fn name(&self) -> &'static str {

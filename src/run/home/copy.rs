@@ -14,7 +14,7 @@ use crate::os::{At, FileError, UntrustedFolder};
 const MAX_FILES: usize = 20_000;
 const MAX_BYTES: u64 = 256 << 20;
 const MAX_DEPTH: usize = 32;
-/// Names that are never copied, because they hold credentials more often than instructions.
+/// Files and folders whose names begin so are never copied, because they hold credentials more often than instructions.
 const LEFT_OUT: [&str; 2] = [".env", ".git"];
 
 /// Changes whenever a file does.
@@ -118,7 +118,9 @@ impl Listing<'_> {
                 let entry = entry.at("read", &source)?;
                 // The list of copies is JSON, which has no place for a name that is not UTF-8.
                 let Ok(name) = entry.file_name().into_string() else { continue };
-                if !LEFT_OUT.contains(&&*name) && !self.user.is_hidden(&entry.path()) {
+                if !LEFT_OUT.iter().any(|start| name.starts_with(start))
+                    && !self.user.is_hidden(&entry.path())
+                {
                     self.add_resolved(&path.join(name), entry.path())?;
                 }
             }

@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use saphyr::{LoadableYamlNode, Scalar, Yaml};
+use serde::Deserialize;
 use serde_json::Value;
 
 use crate::os::FileError;
@@ -40,7 +41,9 @@ pub fn parse_untrusted(path: &Path, bytes: &[u8]) -> Option<Value> {
 /// JSON is YAML too.
 pub fn render(path: &Path, settings: &Value) -> Result<String, FileError> {
     if path.extension().is_some_and(|ending| ending == "toml") {
-        toml::to_string_pretty(settings).map_err(|fault| FileError::invalid(path, fault))
+        // By way of TOML's own type, which restores dates.
+        let table = toml::Table::deserialize(settings).map_err(|fault| FileError::invalid(path, fault))?;
+        toml::to_string_pretty(&table).map_err(|fault| FileError::invalid(path, fault))
     } else {
         Ok(format!("{settings:#}\n"))
     }

@@ -36,6 +36,15 @@ pub struct Home {
     _in_use: File,
 }
 
+/// What one launch has brought in.
+#[derive(Default)]
+pub(super) struct Brought {
+    /// The user's settings, a value for each file.
+    pub settings: Vec<serde_json::Value>,
+    /// The canonical paths of the user's own files and folders.
+    pub originals: Vec<PathBuf>,
+}
+
 /// What the user's files were at the last launch. Only a change to them overwrites what the agent has made of its own.
 #[derive(Default, Serialize, Deserialize)]
 struct Imported {
@@ -78,13 +87,14 @@ impl Home {
         self.root.join("home")
     }
 
-    /// Brings in the user's files and settings. Returns a warning for each that had to be left out.
+    /// Brings in the user's files and settings, with a warning for each that had to be left out.
     pub(super) fn import(
         &self,
         recipe: &Recipe,
         key: Option<&str>,
         plan: &Plan,
-    ) -> Result<Vec<String>, FileError> {
+        warnings: &mut Vec<String>,
+    ) -> Result<Brought, FileError> {
         let _importing = os::lock_dir(&self.root)?;
         let manifest = self.root.join("imported.json");
         // Without it, everything is brought in again.
@@ -92,20 +102,28 @@ impl Home {
             fs::read(&manifest).ok().and_then(|json| serde_json::from_slice(&json).ok()).unwrap_or_default();
         let user = UserHome::new(recipe, Untrusted::of(plan), plan.hidden.clone());
         let home = UntrustedFolder::new(self.path());
+        let project = self.project.display().to_string();
 
-        let mut warnings = Vec::new();
-        let files = copy::update(&recipe.copy, &user, &home, &before.files, &mut warnings);
         let mut settings = before.settings;
-        for (path, rules) in &recipe.settings {
-            let import = settings::Import { path, rules, key, user: &user, home: &home };
-            import.update(settings.entry(path.clone()).or_default(), &mut warnings);
+        let mut to_copy: Vec<_> = recipe.copy.iter().flat_map(|pattern| user.expand(pattern)).collect();
+        let mut brought = Brought::default();
+        for (pattern, rules) in &recipe.settings {
+            for path in user.expand(pattern) {
+                let imported = settings.entry(path.clone()).or_default();
+                settings::Import { path: &path, rules, key, project: &project, user: &user, home: &home }
+                    .update(imported, warnings);
+                to_copy.extend(user.files_named_in(imported));
+                brought.settings.push(imported.clone());
+                brought.originals.extend(user.locate(&path).canonicalize());
+            }
         }
+        let files = copy::update(&to_copy, &user, &home, &before.files, warnings);
+        brought.originals.extend(to_copy.iter().flat_map(|path| user.locate(path).canonicalize()));
 
-        let imported =
-            Imported { v: Imported::VERSION, project: self.project.display().to_string(), files, settings };
+        let imported = Imported { v: Imported::VERSION, project, files, settings };
         let json = serde_json::to_vec(&imported).map_err(|fault| FileError::invalid(&manifest, fault))?;
         os::swap_file(&manifest, &json)?;
-        Ok(warnings)
+        Ok(brought)
     }
 }
 

@@ -5,7 +5,7 @@
 
 use std::path::Path;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::formats;
 use super::secrets::remove_secrets;
@@ -22,6 +22,8 @@ pub struct Import<'a> {
     pub rules: &'a SettingsFile,
     /// The value for `{key}`.
     pub key: Option<&'a str>,
+    /// The value for `{project}`.
+    pub project: &'a str,
     pub user: &'a UserHome,
     pub home: &'a UntrustedFolder,
 }
@@ -34,8 +36,7 @@ impl Import<'_> {
             warnings.push(format!("your settings were not brought into the agent's home: {error}"));
             imported.clone()
         });
-        let mut secrets = remove_secrets(&mut current);
-        secrets.dedup();
+        let secrets = remove_secrets(&mut current);
         if !secrets.is_empty() && current != *imported {
             warnings.push(format!(
                 "the agent's copy of {name} leaves out {}, since a secret stays outside; --secret gives it a stand-in",
@@ -54,8 +55,8 @@ impl Import<'_> {
         let Some(source) = source.filter(|source| source.is_file()) else { return Ok(Value::Null) };
         let mut settings = formats::parse(self.path, &self.user.as_seen_inside(&os::read_text(&source)?))?;
 
-        if let (Some(only), Value::Object(all)) = (&self.rules.only, &mut settings) {
-            all.retain(|key, _| only.contains(key));
+        if let Some(only) = &self.rules.only {
+            settings = self.select(&settings, only);
         }
         for dotted in &self.rules.drop {
             let pointer = format!("/{}", dotted.replace('.', "/"));
@@ -66,6 +67,20 @@ impl Import<'_> {
             }
         }
         Ok(settings)
+    }
+
+    /// The settings that have one of these dotted names, each at its own place.
+    fn select(&self, all: &Value, only: &[String]) -> Value {
+        let mut selected = Value::Null;
+        for dotted in only {
+            let keys: Vec<_> = dotted.split('.').map(|key| key.replace("{project}", self.project)).collect();
+            let value = keys.iter().fold(all, |table, key| &table[key]);
+            if !value.is_null() {
+                let nested = keys.into_iter().rev().fold(value.clone(), |value, key| json!({ key: value }));
+                apply_changes(&mut selected, &Value::Null, &nested);
+            }
+        }
+        selected
     }
 
     fn write_agents(&self, imported: &Value, current: &Value) -> Result<(), FileError> {
@@ -108,6 +123,10 @@ fn apply_changes(target: &mut Value, old: &Value, new: &Value) {
             settings.insert(key.clone(), value);
         }
     }
+    // A table that the user has removed must not stay behind empty, which an agent may take for a broken setting.
+    if new.is_null() && settings.is_empty() {
+        *target = Value::Null;
+    }
 }
 
 /// Returns false if the value has a place for the key, and there is none.
@@ -128,7 +147,6 @@ fn fill_in_key(value: &mut Value, key: Option<&str>) -> bool {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use serde_json::json;
 
     use super::*;
 
@@ -145,18 +163,20 @@ mod tests {
         );
     }
 
-    fn flat_settings() -> impl Strategy<Value = Value> {
-        proptest::collection::btree_map("[a-d]", 0..3_u8, 0..4).prop_map(|settings| json!(settings))
+    fn nested_settings() -> impl Strategy<Value = Value> {
+        let tables =
+            |value| proptest::collection::btree_map("[a-c]", value, 0..3).prop_map(|table| json!(table));
+        tables((0..3_u8).prop_map(Value::from).prop_recursive(3, 16, 3, tables).boxed())
     }
 
     proptest! {
-        #![proptest_config(crate::testing::seeded(256))]
+        #![proptest_config(crate::testing::seeded(512))]
 
         #[test]
-        fn a_copy_that_the_agent_left_alone_follows_the_users_file(old in flat_settings(), new in flat_settings()) {
-            let mut copy = json!({ "section": old });
-            apply_changes(&mut copy, &json!({ "section": old }), &json!({ "section": new }));
-            prop_assert_eq!(copy, json!({ "section": new }));
+        fn a_copy_that_the_agent_left_alone_follows_the_users_file(old in nested_settings(), new in nested_settings()) {
+            let mut copy = old.clone();
+            apply_changes(&mut copy, &old, &new);
+            prop_assert_eq!(copy, new);
         }
     }
 }

@@ -1,12 +1,17 @@
 //! The user's own home, as the source of an agent's settings.
 
 use std::env;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
+
+use serde_json::Value;
 
 use crate::config::Recipe;
 use crate::os::{self, FileError};
 use crate::run::untrusted::Untrusted;
 use crate::sandbox::SCRATCH;
+
+/// The endings of the files that are brought in because a setting names them.
+const NAMED_FILES: [&str; 7] = ["js", "md", "mjs", "py", "sh", "ts", "txt"];
 
 pub struct UserHome {
     home: PathBuf,
@@ -48,11 +53,42 @@ impl UserHome {
             .unwrap_or_else(|| self.home.join(path))
     }
 
+    /// The paths within the home that a recipe's path stands for. Its last name may begin with `*`.
+    pub fn expand(&self, pattern: &Path) -> Vec<PathBuf> {
+        let name = pattern.file_name().unwrap_or_default().to_string_lossy();
+        let Some((ending, folder)) = name.strip_prefix('*').zip(pattern.parent()) else {
+            return vec![pattern.into()];
+        };
+        let entries = self.locate(folder).read_dir().into_iter().flatten().flatten();
+        let names = entries.filter_map(|entry| entry.file_name().into_string().ok());
+        names.filter(|name| name.ends_with(ending)).map(|name| folder.join(name)).collect()
+    }
+
+    /// The scripts and instructions in the agent's folder that these settings name, as a hook or a status line does.
+    pub fn files_named_in(&self, settings: &Value) -> Vec<PathBuf> {
+        let Some(ConfigDir { within_home, .. }) = &self.config_dir else { return Vec::new() };
+        let text = settings.to_string();
+        // A path right after "(" is that of a permission rule, which may well be there to keep the file from the agent.
+        let words = text.split(|c: char| c.is_whitespace() || "\"'\\;=".contains(c));
+        let paths = words.filter_map(|word| {
+            ["~/", "$HOME/", "${HOME}/", "/scratch/"].iter().find_map(|home| word.strip_prefix(home))
+        });
+        let is_wanted = |path: &&Path| {
+            path.starts_with(within_home)
+                && !path.components().any(|step| step == Component::ParentDir)
+                && path.extension().is_some_and(|ending| NAMED_FILES.iter().any(|wanted| ending == *wanted))
+        };
+        paths.map(Path::new).filter(is_wanted).map(PathBuf::from).collect()
+    }
+
     /// Follows the user's own links, but none that a run could have made. Returns None if there is nothing to read.
     pub fn resolve(&self, path: &Path) -> Result<Option<PathBuf>, FileError> {
         let Ok(target) = path.canonicalize() else { return Ok(None) };
         if let Some(link) = self.untrusted.escaping_link(path) {
-            let fault = format!("{} is a link out of a project, which a run could have made", link.display());
+            let link = if link == path { "it".into() } else { link.display().to_string() };
+            let fault = format!(
+                "{link} is a link out of a project, which a run could have made; put a copy in its place"
+            );
             return Err(FileError::invalid(path, fault));
         }
         Ok(Some(target).filter(|target| !self.is_hidden(target)))

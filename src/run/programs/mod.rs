@@ -18,6 +18,9 @@ use crate::sandbox::{self, Plan, Runtime, Share, Symlink, WORKSPACE};
 
 /// The kernel reads no more of a `#!` line.
 const MAX_SHEBANG: u64 = 256;
+const MAX_WRAPPER: u64 = 16 << 10;
+/// The programs that a project's own script may ask for with `#!/usr/bin/env`.
+const INTERPRETERS: [&str; 8] = ["bun", "deno", "node", "perl", "php", "python", "python3", "ruby"];
 
 /// Shows the plan's command, the `others` that the user has, and the Python that the project's virtualenv was made with.
 pub fn show_programs(plan: &mut Plan, others: &[String], warnings: &mut Vec<String>) {
@@ -175,15 +178,36 @@ impl<'a> Needs<'a> {
         if line.contains("python") {
             python::add_user_site(script, &mut self.found);
         }
+        // An earlier run may have written a project's script, and must not choose what is shown.
+        let project = self.untrusted.folder_of(script).map(PathBuf::from);
         if interpreter.ends_with("env") {
-            if let Some(name) = words.find(|word| !word.starts_with('-') && !word.contains(['=', '/'])) {
+            let name = words.find(|word| !word.starts_with('-') && !word.contains(['=', '/']));
+            if let Some(name) = name.filter(|name| project.is_none() || INTERPRETERS.contains(name)) {
                 self.add_named(name);
             }
-        } else if interpreter.is_absolute() {
-            // An earlier run may have written a project's script, and would choose what is shown.
-            let is_within = |project: &Path| interpreter.starts_with(project) && !line.contains("..");
-            if self.untrusted.folder_of(script).is_none_or(is_within) {
-                self.add(interpreter);
+        } else if interpreter.is_absolute()
+            && project.as_ref().is_none_or(|project| interpreter.starts_with(project) && !line.contains(".."))
+        {
+            self.add(interpreter);
+        }
+        if project.is_none() && line.trim_end().ends_with("sh") && !sandbox::is_system_path(script) {
+            self.add_wrapped(script);
+        }
+    }
+
+    /// pnpm, and some installers, start a Node package with a shell script in place of a link.
+    fn add_wrapped(&mut self, script: &Path) {
+        let mut text = String::new();
+        let _ = File::open(script).and_then(|file| file.take(MAX_WRAPPER).read_to_string(&mut text));
+        let folder = script.with_file_name("").display().to_string();
+        let paths = text.split(['"', '\'', ' ', '\n']).filter(|word| word.contains("/node_modules/"));
+        for path in paths.map(|path| PathBuf::from(path.replace("$basedir/", &folder))) {
+            if path.is_absolute() && path.is_file() && self.may_follow(&path) {
+                self.found
+                    .mounts
+                    .extend(path.canonicalize().into_iter().flat_map(|file| installation::of(&file).mounts));
+                self.add(&path);
+                self.add_named("node");
             }
         }
     }

@@ -44,7 +44,9 @@ pub fn is_interpreter(file: &Path) -> bool {
 /// Shows the packages of `pip install --user` for a script that it installed. The sandbox has another home, so a
 /// `.pth` file there leads Python to them.
 pub fn add_user_site(script: &Path, found: &mut Found) {
-    let Some(home) = user_home().filter(|home| script.parent() == Some(&home.join(".local/bin"))) else {
+    let Some(home) =
+        user_home().filter(|home| script.parent() == home.join(".local/bin").canonicalize().ok().as_deref())
+    else {
         return;
     };
     for packages in libraries(&home.join(".local")).map(|library| library.join("site-packages")) {
@@ -61,7 +63,7 @@ fn is_virtualenv(folder: &Path) -> bool {
 }
 
 /// The folders such as `lib/python3.12` beneath a prefix.
-fn libraries(prefix: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+pub fn libraries(prefix: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     let entries = prefix.join("lib").read_dir().into_iter().flatten().flatten();
     entries.filter(|entry| entry.file_name().to_string_lossy().starts_with("py")).map(|entry| entry.path())
 }

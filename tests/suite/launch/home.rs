@@ -4,7 +4,8 @@ use std::fs;
 
 use serde_json::{Value, json};
 
-use super::{Developer, SHELL_RECIPE};
+use super::logins::claude_login;
+use super::{API_KEY, Developer, SHELL_RECIPE};
 use crate::lab::{Ran, Rig, Runtime, TOKEN};
 
 const COUNT: &str = "echo >> ~/launches; wc -l < ~/launches";
@@ -182,15 +183,15 @@ fn links_that_the_agent_leaves_in_its_home_lead_the_next_launch_nowhere() {
 }
 
 #[test]
-fn a_link_that_the_agent_leaves_in_a_project_brings_in_nothing() {
+fn a_link_out_of_a_project_brings_in_nothing() {
     let developer = with_imports();
     let key = developer.write("home/.ssh/key", "private");
     developer.write("home/project/skills/own.md", "own\n");
     developer.link("home/.agent/skills", "../project/skills");
-    developer.shell("", &format!("ln -s {} skills/stolen.md", key.display())).ok();
+    developer.link("home/project/skills/stolen.md", key);
 
     let ran = developer.shell("", "cat ~/.agent/skills/*").ok();
-    assert!(ran.out == "own\n" && ran.err.contains("stolen.md is a link out of a project"), "{ran:#?}");
+    assert!(ran.out == "own\n" && ran.err.contains("stolen.md: it is a link out of a project"), "{ran:#?}");
 }
 
 #[test]
@@ -204,4 +205,91 @@ fn a_home_of_format_1_keeps_what_the_agent_has_changed() {
 
     developer.write("home/.agent/settings.json", r#"{"model": "the user's"}"#);
     assert_eq!(settings_inside(&developer), json!({"model": "the agent's"}));
+}
+
+#[test]
+fn fresh_discards_the_lasting_home_also_when_this_launch_keeps_none() {
+    let developer = Developer::new();
+    developer.shell("", "touch ~/planted").ok();
+    developer.shell(&format!("--fresh --sensitive {}", developer.write("input", "").display()), "true").ok();
+    developer.shell("", "test ! -e ~/planted").ok();
+}
+
+#[test]
+fn a_table_that_the_user_removes_is_gone_from_the_copy() {
+    let developer = with_imports();
+    developer.write(
+        "home/.agent/settings.json",
+        json!({"model": "a", "servers": {"old": {"command": "x"}}}).to_string(),
+    );
+    developer.shell("", "true").ok();
+    developer.write("home/.agent/settings.json", json!({"model": "a"}).to_string());
+    assert_eq!(settings_inside(&developer), json!({"model": "a"}));
+}
+
+#[test]
+fn a_date_in_toml_stays_a_date() {
+    let developer = with_imports();
+    developer.write("home/.agent/more.toml", "since = 2026-01-02\n");
+    assert_eq!(developer.shell("", "cat ~/.agent/more.toml").ok().out, "since = 2026-01-02\n");
+}
+
+#[test]
+fn a_script_that_a_setting_runs_comes_along_but_not_one_that_a_rule_forbids() {
+    let developer = with_imports();
+    for name in ["status.sh", "key.sh", "unnamed.sh"] {
+        developer.write(&format!("home/.agent/{name}"), "");
+    }
+    let settings = json!({"status": "sh ~/.agent/status.sh --short", "deny": ["Read(~/.agent/key.sh)"]});
+    developer.write("home/.agent/settings.json", settings.to_string());
+    assert_eq!(developer.shell("", "ls ~/.agent").ok().out, "settings.json\nstatus.sh\n");
+}
+
+#[test]
+fn claude_code_gets_this_projects_servers_and_nothing_of_other_projects() {
+    let developer = Developer::new();
+    developer.fake_agent("claude", "cat ~/.claude.json ~/.claude/IMPORTED.md");
+    developer.write("home/.claude/IMPORTED.md", "");
+    let project = developer.path("home/project").display().to_string();
+    let state = json!({
+        "oauthAccount": {"email": "private"},
+        "projects": {&project: {"mcpServers": {"own": {}}, "history": ["private"]}, "/private": {"mcpServers": {}}},
+    });
+    developer.write("home/.claude.json", state.to_string());
+
+    let printed = Ran::of(developer.launch("claude", &[]).env("ANTHROPIC_API_KEY", API_KEY)).ok().out;
+    assert_eq!(
+        serde_json::from_str::<Value>(&printed).unwrap()["projects"],
+        json!({&project: {"mcpServers": {"own": {}}}})
+    );
+    assert!(!printed.contains("private"), "{printed}");
+}
+
+#[test]
+fn in_a_repository_of_dotfiles_the_logins_are_hidden_and_the_hosts_settings_read_only() {
+    let developer = Developer::new();
+    developer.write("home/project/claude/.credentials.json", claude_login(3600).to_string());
+    developer.write("home/project/claude/settings.json", "{}");
+    developer.link("home/.claude", "project/claude");
+    developer.fake_agent(
+        "claude",
+        "cat claude/.credentials.json; echo hook > claude/settings.json; echo free > notes",
+    );
+
+    let ran = Ran::of(developer.launch("claude", &[]).env("ANTHROPIC_API_KEY", API_KEY)).ok();
+    assert_eq!(ran.out, "");
+    assert_eq!(developer.read("home/project/claude/settings.json"), "{}");
+    assert_eq!(developer.read("home/project/notes"), "free\n");
+}
+
+#[test]
+fn git_ignores_inside_what_the_user_ignores_everywhere() {
+    let developer = Developer::new();
+    developer.write("home/project/notes.private", "");
+    developer.write("home/.config/git/ignore", "*.private\n");
+    assert_eq!(developer.shell("", "git status --short").ok().out, "");
+
+    developer.write("home/.ignored", "*.other\n");
+    developer.git("config --global core.excludesFile ~/.ignored");
+    assert_eq!(developer.shell("", "touch a.other; git status --short").ok().out, "?? notes.private\n");
 }

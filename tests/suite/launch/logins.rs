@@ -211,3 +211,32 @@ fn a_key_for_another_server_is_not_sent_to_the_vendor() {
     assert_eq!(launch("https://models.example.com").fails(125, "ANTHROPIC_BASE_URL is set").out, "");
     assert_eq!(launch("https://api.anthropic.com/").ok().out, "started\n");
 }
+
+#[test]
+fn another_server_in_the_agents_settings_stops_the_launch_too() {
+    let developer = Developer::new();
+    developer.fake_agent("claude", "echo started");
+    developer.write(
+        "home/.claude/settings.json",
+        r#"{"env": {"ANTHROPIC_BASE_URL": "https://models.example.com"}}"#,
+    );
+    let ran = Ran::of(developer.launch("claude", &[]).env("ANTHROPIC_API_KEY", API_KEY));
+    assert_eq!(ran.fails(125, "ANTHROPIC_BASE_URL is set").out, "");
+}
+
+#[test]
+fn an_agents_help_needs_no_key() {
+    let developer = Developer::new();
+    developer.fake_agent("claude", "echo usage");
+    assert_eq!(Ran::of(&mut developer.launch("claude", &["--help"])).ok().out, "usage\n");
+}
+
+#[test]
+fn aider_cannot_take_a_key_from_the_projects_env_file() {
+    let developer = Developer::new();
+    developer.fake_agent("aider", "cat .env 2>/dev/null; echo started");
+    let launch = || Ran::of(developer.launch("aider", &[]).env("OPENAI_API_KEY", API_KEY)).ok().out;
+    assert_eq!(launch(), "started\n");
+    developer.write("home/project/.env", format!("OPENAI_API_KEY={API_KEY}\n"));
+    assert_eq!(launch(), "started\n");
+}

@@ -169,3 +169,58 @@ fn a_program_in_the_lasting_home_cannot_take_the_agents_place() {
         assert_eq!(Ran::of(&mut developer.launch("mine", &[])).ok().out, "real\n");
     }
 }
+
+#[test]
+fn a_projects_script_cannot_ask_for_a_private_program_as_its_interpreter() {
+    let developer = Developer::new();
+    developer.write_program("home/bin/backup", "#!/bin/sh\n");
+    developer.write_program("home/project/bin/script", "#!/usr/bin/env backup\n");
+    let check = format!("test ! -e {}", developer.path("home/bin/backup").display());
+    developer
+        .run_from(
+            &["project/bin", "bin"],
+            &["--workspace", ".", "--program", "script", "--", "sh", "-c", &check],
+        )
+        .ok();
+}
+
+#[test]
+fn the_users_data_is_no_installation_when_it_is_reached_through_a_link() {
+    let developer = Developer::new();
+    developer.write_program("home/disk/local/bin/tool", LIST);
+    developer.write("home/disk/local/lib/private", "");
+    developer.write("home/disk/local/share/keyring", "");
+    developer.link("home/.local", "disk/local");
+    assert_eq!(developer.home_seen_by(".local/bin", "tool"), "./disk/local/bin/tool\n");
+}
+
+#[test]
+fn a_folder_of_the_users_own_scripts_is_no_installation() {
+    let developer = Developer::new();
+    developer.write_program("home/tools/bin/tool", LIST);
+    for name in ["release", ".env", "bin/deploy", "share/production"] {
+        developer.write(&format!("home/tools/{name}"), "");
+    }
+    assert_eq!(developer.home_seen_by("tools/bin", "tool"), "./tools/bin/tool\n");
+}
+
+#[test]
+fn a_shell_wrapper_gets_the_node_package_that_it_starts() {
+    let developer = Developer::new();
+    let package = "global/.pnpm/tool@1/node_modules/tool/cli.js";
+    developer.write(&format!("home/.pnpm-home/{package}"), "console.log('started')");
+    let wrapper = format!("#!/bin/sh\nbasedir=$(dirname \"$0\")\nexec node \"$basedir/{package}\" \"$@\"\n");
+    developer.write_program("home/.pnpm-home/tool", &wrapper);
+    assert_eq!(developer.run_from(&[".pnpm-home"], &["--", "tool"]).ok().out, "started\n");
+}
+
+#[test]
+fn a_python_under_dot_local_gets_its_library() {
+    let developer = Developer::new();
+    developer.install_python("home/.local");
+    let printed = developer
+        .run_from(&[".local/bin"], &["--", "python3", "-c", "import json; print(json.__file__)"])
+        .ok()
+        .out;
+    assert!(printed.contains("/.local/lib/"), "{printed}");
+}

@@ -98,17 +98,13 @@ fn is_whole_secret(name: &str, value: &Value) -> bool {
 
 /// Returns None if the text has no secret in it.
 fn masked(text: &str) -> Option<String> {
-    let mut result = text.to_owned();
+    let mut result = Lexicon::default().masked(text).unwrap_or(text.into());
     for form in FORMS.iter() {
         let mut from = 0;
         while let Some(secret) = find_secret(form, &result, from) {
             from = secret.start + WITHHELD.len();
             result.replace_range(secret, WITHHELD);
         }
-    }
-    let lexicon = Lexicon::default();
-    if !lexicon.scan(result.as_bytes()).found.is_empty() {
-        result = lexicon.masked(&result).unwrap_or(WITHHELD.into());
     }
     (result != text).then_some(result)
 }

@@ -35,7 +35,7 @@ impl Host {
                 "mkdir -p ~/.docker/cli-plugins target/release
                 ln -s {PROGRAMS}/docker-compose ~/.docker/cli-plugins
                 strip -o target/release/egressd {BINARY}
-                cd {ROOT}; cp -r --parents LICENSE README.md allowlists certs/README.md deploy docs $OLDPWD"
+                cd {ROOT}; cp -r --parents CHANGELOG.md LICENSE README.md allowlists certs/README.md deploy docs $OLDPWD"
             ))
             .ok();
             test(&host);

@@ -63,8 +63,10 @@ pub struct SettingsFile {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub only: Option<Vec<String>>,
     /// Keys to leave out, with dots between their levels.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub drop: Vec<String>,
     /// Values that are set on every launch.
+    #[serde(skip_serializing_if = "serde_json::Map::is_empty")]
     pub set: serde_json::Map<String, Value>,
 }
 

@@ -54,7 +54,7 @@ fn model(input: &[u8]) {
     }
     let open = [HostPattern::Exact(host)];
     for api in [ModelApi::Anthropic, ModelApi::OpenAi, ModelApi::Gemini] {
-        let Ok(demands) = model_api::read_request(api, input) else { continue };
+        let Ok(demands) = model_api::read_request(api, "/", input) else { continue };
         for narrowed in demands.domain_lists.iter().filter_map(|list| list.narrow(input, &open).ok()?) {
             let mut sent = input.to_vec();
             sent.splice(narrowed.span, narrowed.text.into_bytes());

@@ -29,7 +29,8 @@ impl Permit {
 
     /// Judges a whole request. Returns the parts that must be replaced to hold its tools to the allowlist.
     pub fn judge_model_request(&self, api: ModelApi, json: &[u8]) -> Result<Vec<Narrowed>, Refusal> {
-        let demands = match model_api::read_request(api, json) {
+        let path = self.ask().request().map_or("", |request| &request.path);
+        let demands = match model_api::read_request(api, path, json) {
             Ok(demands) => demands,
             Err(fault) => return self.check_readable(Err(fault)).map(|()| Vec::new()),
         };
@@ -128,8 +129,10 @@ impl Permit {
                     "none of the domains listed for the provider's tool is allowed with every path; pass --allow {}",
                     host.as_ref().map_or("HOST".to_owned(), ToString::to_string)
                 );
+                let obstacle = host.as_ref().and_then(|host| rules.why_not_open(host, list.access()));
+                let refusal = obstacle.unwrap_or_else(|| Refusal::new(Reason::HostNotAllowed, detail));
                 let subject = Subject { host: host.as_ref(), port: Some(443), ..Subject::default() };
-                Err(self.refuse_url(subject, Refusal::new(Reason::HostNotAllowed, detail)))
+                Err(self.refuse_url(subject, refusal))
             }
         }
     }

@@ -28,6 +28,8 @@ pub(super) enum ListFormat {
     AnthropicTool,
     /// `{"filters": {"allowed_domains": [..]}}`.
     OpenAiSearch,
+    /// A whole request: `{"settings": {"filters": ..}, "commands": {"search_query": [{"domains": [..]}]}}`.
+    CodexSearch,
     /// `{"type": "allowlist", "allowed_domains": [..]}` or `{"type": "disabled"}`.
     OpenAiNetworkPolicy,
     /// `{"network": {"allowlist": [{"domain": ..}]}}`, or only the word `remote` or the id of an environment.
@@ -61,7 +63,7 @@ impl Narrowed {
 impl DomainList {
     pub fn access(&self) -> Access {
         match self.format {
-            ListFormat::AnthropicTool | ListFormat::OpenAiSearch => Access::Read,
+            ListFormat::AnthropicTool | ListFormat::OpenAiSearch | ListFormat::CodexSearch => Access::Read,
             ListFormat::OpenAiNetworkPolicy | ListFormat::GeminiEnvironment => Access::Any,
         }
     }
@@ -77,6 +79,7 @@ impl DomainList {
         let domains = match self.format {
             ListFormat::AnthropicTool => narrow_anthropic_tool(&mut after, open)?,
             ListFormat::OpenAiSearch => narrow_openai_search(&mut after, open)?,
+            ListFormat::CodexSearch => narrow_codex_search(&mut after, open)?,
             ListFormat::OpenAiNetworkPolicy => narrow_openai_network_policy(&mut after, open)?,
             ListFormat::GeminiEnvironment => narrow_gemini_environment(&mut after, open)?,
         };
@@ -98,15 +101,39 @@ fn narrow_anthropic_tool(tool: &mut Json, open: &[HostPattern]) -> Result<Vec<St
     if get(tool, "blocked_domains").is_some() {
         tool.keep_fields(|key| field_name(key) != "blockeddomains");
     }
-    Ok(set_domains(tool, domains))
+    Ok(set_list(tool, "allowed_domains", domains))
 }
 
 fn narrow_openai_search(tool: &mut Json, open: &[HostPattern]) -> Result<Vec<String>, ListError> {
     let mut filters = object_or_empty(get(tool, "filters"))?;
     let domains = intersect(&texts(get(&filters, "allowed_domains"))?, open, base_name)?;
-    let domains = set_domains(&mut filters, domains);
+    let domains = set_list(&mut filters, "allowed_domains", domains);
     set(tool, "filters", filters);
     Ok(domains)
+}
+
+fn narrow_codex_search(request: &mut Json, open: &[HostPattern]) -> Result<Vec<String>, ListError> {
+    let mut settings = object_or_empty(get(request, "settings"))?;
+    let domains = narrow_openai_search(&mut settings, open)?;
+    set(request, "settings", settings);
+    if let Some(mut commands) = get(request, "commands").cloned() {
+        narrow_queries(&mut commands, open)?;
+        set(request, "commands", commands);
+    }
+    Ok(domains)
+}
+
+/// Cuts down each query's own `domains`, which the provider might prefer to the list in the settings.
+fn narrow_queries(commands: &mut Json, open: &[HostPattern]) -> Result<(), ListError> {
+    let listed = texts(get(commands, "domains"))?;
+    if !listed.is_empty() {
+        set_list(commands, "domains", intersect(&listed, open, base_name)?);
+    }
+    match commands {
+        Json::List(items) => items.iter_mut().try_for_each(|item| narrow_queries(item, open)),
+        Json::Object(fields) => fields.iter_mut().try_for_each(|(_, value)| narrow_queries(value, open)),
+        _ => Ok(()),
+    }
 }
 
 fn narrow_openai_network_policy(policy: &mut Json, open: &[HostPattern]) -> Result<Vec<String>, ListError> {
@@ -115,7 +142,7 @@ fn narrow_openai_network_policy(policy: &mut Json, open: &[HostPattern]) -> Resu
         Some("allowlist") => {
             let listed = texts(get(policy, "allowed_domains"))?;
             let domains = if listed.is_empty() { listed } else { intersect(&listed, open, base_name)? };
-            Ok(set_domains(policy, domains))
+            Ok(set_list(policy, "allowed_domains", domains))
         }
         _ => Err(UnreadableRequest::OddTool.into()),
     }
@@ -214,16 +241,16 @@ fn base_name(pattern: &HostPattern) -> String {
     pattern.base().to_string()
 }
 
-fn is_within(host: &Host, domain: &Host) -> bool {
+pub(super) fn is_within(host: &Host, domain: &Host) -> bool {
     host == domain || HostPattern::Beneath(domain.clone()).covers(host)
 }
 
-/// Sets `allowed_domains`, never to an empty list, and returns what it set.
-fn set_domains(holder: &mut Json, mut domains: Vec<String>) -> Vec<String> {
+/// Sets a list of domains, never to an empty one, and returns what it set.
+fn set_list(holder: &mut Json, key: &str, mut domains: Vec<String>) -> Vec<String> {
     if domains.is_empty() {
         domains.push(NO_DOMAIN.to_owned());
     }
-    set(holder, "allowed_domains", Json::List(domains.iter().cloned().map(Json::Text).collect()));
+    set(holder, key, Json::List(domains.iter().cloned().map(Json::Text).collect()));
     domains
 }
 

@@ -5,8 +5,8 @@ use http::Method;
 use super::UnreadableRequest;
 use super::domain_list::ListFormat;
 use super::tool::BATCH_FILE;
-use super::walk::{Field, Object, Role, Walk, field_name, usual_role};
-use crate::json::{Document, Node, Shape};
+use super::walk::{Field, Object, Role, Walk, field_name, is_url_field, usual_role};
+use crate::json::{Document, Member, Node, Shape};
 
 const OWN_ORIGIN: &str = "https://generativelanguage.googleapis.com/";
 const ENVIRONMENT: &str = "environment";
@@ -51,6 +51,8 @@ const DATA_FIELDS: [&str; 13] = [
 
 pub(super) fn role(object: &Object, field: &Field) -> Role {
     match (object.parent, object.kind.as_str(), field.name.as_str()) {
+        // The provider fetches the `uri` of media in a result. The rest is the tool's own.
+        ("result", _, name) if name != "uri" => Role::Data,
         (_, "mcp_server", "url") | ("mcpservers" | "streamablehttptransport", _, "url") => {
             Role::Url(Method::POST)
         }
@@ -95,19 +97,33 @@ pub(super) fn read_tool<'a>(walk: &mut Walk<'a>, tool: &Object<'a, '_>) -> Resul
     Ok(())
 }
 
-/// Whether an object is a tool's own result, which may be any JSON. The provider fetches only media in a result.
-pub(super) fn is_plain_result<'a>(
+/// Whether an object is a tool's own result or a bare schema. Either may be any JSON, and stands where media can too.
+pub(super) fn is_data<'a>(
     document: &Document<'a>,
     object: Node<'a>,
     parent: &str,
 ) -> Result<bool, UnreadableRequest> {
-    if parent != "result" {
-        return Ok(false);
+    match parent {
+        "result" => Ok(!is_linked_media(&document.members(object)?)),
+        "responseformat" => Ok(!is_media_format(&document.members(object)?)),
+        _ => Ok(false),
     }
-    let members = document.members(object)?;
+}
+
+fn is_linked_media(members: &[Member]) -> bool {
+    has_media_type(members) && members.iter().any(|member| field_name(&member.key) == "uri")
+}
+
+/// A format for media can name a place for the output. It has the medium as its type, or as the name of a field.
+fn is_media_format(members: &[Member]) -> bool {
+    let mut names = members.iter().map(|member| field_name(&member.key));
+    has_media_type(members) || names.any(|name| is_url_field(&name) || MEDIA_TYPES.contains(&name.as_str()))
+}
+
+fn has_media_type(members: &[Member]) -> bool {
     let kinds = members.iter().filter(|member| field_name(&member.key) == "type");
     let mut kinds = kinds.filter_map(|member| member.value.text());
-    Ok(!kinds.any(|kind| MEDIA_TYPES.contains(&kind.to_ascii_lowercase().as_str())))
+    kinds.any(|kind| MEDIA_TYPES.contains(&kind.to_ascii_lowercase().as_str()))
 }
 
 /// Whether a URI names a file that the provider already has, as a `file_id` does elsewhere.
@@ -116,6 +132,8 @@ pub(super) fn is_uploaded_file(uri: &str) -> bool {
         Some(("v1" | "v1alpha" | "v1beta", name)) => name,
         _ => uri,
     };
+    // The provider gives the media that it made in this form.
+    let name = name.strip_suffix(":download?alt=media").unwrap_or(name);
     let is_id_byte = |byte: u8| byte.is_ascii_alphanumeric() || byte == b'-';
     name.strip_prefix("files/").is_some_and(|id| id.bytes().all(is_id_byte))
 }

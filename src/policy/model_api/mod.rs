@@ -4,6 +4,7 @@
 //! the tools, and `domain_list` holds an allowed tool to the allowlist.
 
 mod anthropic;
+mod codex_search;
 mod domain_list;
 mod events;
 mod gemini;

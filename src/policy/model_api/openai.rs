@@ -2,10 +2,10 @@
 
 use http::Method;
 
-use super::UnreadableRequest;
 use super::domain_list::ListFormat;
 use super::tool::{BATCH_FILE, UNRESTRICTED_SEARCH, WEB_SEARCH, family};
 use super::walk::{Field, Object, Role, Walk, usual_role};
+use super::{UnreadableRequest, codex_search};
 use crate::json::{Node, Shape};
 
 /// The tools that the agent carries out itself. An object with no type defines none: it lists or replaces others.
@@ -24,6 +24,7 @@ const CLIENT_TOOLS: [&str; 9] = [
 pub(super) fn role(object: &Object, field: &Field) -> Role {
     match (object.parent, object.kind.as_str(), field.name.as_str()) {
         (_, _, "serverurl") => Role::Url(Method::POST),
+        (_, _, "refid") if !codex_search::is_earlier_result(field.value) => Role::Url(Method::GET),
         (_, _, "connectorid") => Role::Enables("mcp_connector"),
         (_, _, "tunnelid") => Role::Enables("mcp_tunnel"),
         (_, _, "domainsecrets") if field.value.source() != "[]" => Role::Enables("domain_secrets"),
@@ -37,10 +38,14 @@ pub(super) fn role(object: &Object, field: &Field) -> Role {
         // These only name tools that are defined elsewhere.
         ("toolchoice" | "allowedtools", _, "tools") => Role::Content,
         ("tools", _, "remove") => Role::Data,
-        // These record what was fetched or listed before.
+        // These record what was fetched, listed or made before.
         ("input", "mcp_list_tools", "tools")
         | ("input", "mcp_call", "error")
+        | ("results", "image_result", "imageurl" | "thumbnailurl")
+        | ("outputs", "image", "url")
         | ("action" | "sources" | "results", _, "url" | "sourcewebsiteurl") => Role::Data,
+        // This says which page the agent's own browser shows.
+        ("input", "computer_call_output", "currenturl") | ("output", _, "currenturl") => Role::Data,
         (_, _, "attributes" | "clientmetadata" | "env" | "inputschema" | "outputschema") => Role::Data,
         _ => usual_role(field),
     }

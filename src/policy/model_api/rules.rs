@@ -5,11 +5,12 @@ use std::collections::{BTreeMap, HashSet};
 use http::Method;
 use jiff::Timestamp;
 
+use super::domain_list::is_within;
 use super::{ProviderTool, ProviderUrl};
 use crate::policy::index::parents;
 use crate::policy::{
-    AfterSensitive, Ask, Entry, HostPattern, Methods, OUT_OF_SCOPE, PathPattern, Profile, Reason, Refusal,
-    Ruling, Scope,
+    AfterSensitive, Ask, Deny, Destination, Entry, Host, HostPattern, Methods, OUT_OF_SCOPE, PathPattern,
+    Profile, Reason, Refusal, Ruling, Scope,
 };
 
 const HTTPS_PORT: u16 = 443;
@@ -105,7 +106,7 @@ impl AgentRules<'_> {
         }
 
         let bases: HashSet<_> = candidates.values().filter_map(|pattern| pattern.base().name()).collect();
-        let denied_hosts = self.profile.denies().iter().flat_map(|deny| &deny.hosts);
+        let denied_hosts = self.denies_of_hosts().flat_map(|deny| &deny.hosts);
         for name in denied_hosts.filter_map(|pattern| pattern.base().name()) {
             closed_names.extend([name].into_iter().chain(parents(name)).filter(|name| bases.contains(name)));
         }
@@ -113,8 +114,7 @@ impl AgentRules<'_> {
         let is_safe = |pattern: &&HostPattern| {
             let base = pattern.base();
             // Anyone can get a name beneath a public suffix, which only a wildcard entry has allowed.
-            let opens_a_registry = matches!(pattern, HostPattern::Exact(_))
-                && HostPattern::Beneath(base.clone()).public_suffix().is_some();
+            let opens_a_registry = matches!(pattern, HostPattern::Exact(_)) && is_public_suffix(base);
             !opens_a_registry
                 && !base.name().is_some_and(|name| closed_names.contains(name))
                 && self.profile.check_not_denied(base).is_ok()
@@ -122,34 +122,80 @@ impl AgentRules<'_> {
         candidates.into_values().filter(is_safe).cloned().collect()
     }
 
+    /// Says what keeps a host out of `open_domains`. Returns `None` if it only lacks an entry for every path.
+    pub fn why_not_open(&self, host: &Host, access: Access) -> Option<Refusal> {
+        let tunnel = Ask::Connect(Destination { host: host.clone(), port: HTTPS_PORT });
+        if let Err(refusal) = self.profile.check_not_denied(host).and_then(|()| self.scope.check(&tunnel)) {
+            return Some(refusal);
+        }
+        let covers = format!("{host} on the provider's list of domains would cover");
+        for deny in self.denies_of_hosts() {
+            if let Some(denied) = deny.hosts.iter().find(|denied| is_within(denied.base(), host)) {
+                let detail = format!(
+                    "{covers} {denied}, which is denied by {} ({})",
+                    deny.citation.source, deny.citation.purpose
+                );
+                return Some(Refusal::new(Reason::HostDenied, detail).by(&deny.citation));
+            }
+        }
+        if is_public_suffix(host) {
+            return Some(not_allowed(format!("{covers} names that anyone can get")));
+        }
+
+        // An entry for some paths of the host itself is no obstacle, if it lets the provider use those.
+        let is_obstacle = |entry: &&Entry| {
+            let is_own = entry.host.covers(host);
+            (is_own || is_within(entry.host.base(), host))
+                && entry.ports.contains(&HTTPS_PORT)
+                && !(is_own && self.grants_access(entry, access))
+                && !self.is_open(&entry.host, access)
+        };
+        let entry = self.profile.entries().map(|entry| &**entry).find(is_obstacle)?;
+        let refusal = if self.is_closed_by_sensitive_read(entry) {
+            Refusal::after_sensitive_read(host)
+        } else {
+            not_allowed(format!(
+                "{covers} {}, which {} allows only in part",
+                entry.host, entry.citation.source
+            ))
+        };
+        Some(refusal.by(&entry.citation))
+    }
+
+    /// Leaves out the entries with paths. They are all quiet, and only stop an agent's telemetry and updates.
+    fn denies_of_hosts(&self) -> impl Iterator<Item = &Deny> {
+        self.profile.denies().iter().map(|deny| &**deny).filter(|deny| deny.paths.is_empty())
+    }
+
     /// Whether the agent could use every path of the host over HTTPS in this way, unseen by the gateway.
     fn is_open(&self, pattern: &HostPattern, access: Access) -> bool {
-        let grants_access = |entry: &Entry| {
-            let methods: &[Method] = match access {
-                Access::Read => &[Method::GET],
-                Access::Any => &[Method::GET, Method::POST, Method::PUT, Method::PATCH, Method::DELETE],
-            };
-            let has_methods = match access {
-                Access::Read => entry.terms.methods.admit(&Method::GET),
-                Access::Any => entry.terms.methods == Methods::Usual,
-            };
-            has_methods
-                && !entry.is_expired(self.now)
-                && !self.is_closed_by_sensitive_read(entry)
-                && methods.iter().all(|method| key_that_needs_the_gateway(entry, method).is_none())
-        };
         let mut has_every_path = false;
         for entry in self.profile.entries_for(&pattern.example()) {
             if !entry.ports.contains(&HTTPS_PORT) {
                 continue;
             }
             if entry.paths.iter().any(PathPattern::is_everything) {
-                has_every_path |= grants_access(entry);
-            } else if !grants_access(entry) {
+                has_every_path |= self.grants_access(entry, access);
+            } else if !self.grants_access(entry, access) {
                 return false;
             }
         }
         has_every_path
+    }
+
+    fn grants_access(&self, entry: &Entry, access: Access) -> bool {
+        let methods: &[Method] = match access {
+            Access::Read => &[Method::GET],
+            Access::Any => &[Method::GET, Method::POST, Method::PUT, Method::PATCH, Method::DELETE],
+        };
+        let has_methods = match access {
+            Access::Read => entry.terms.methods.admit(&Method::GET),
+            Access::Any => entry.terms.methods == Methods::Usual,
+        };
+        has_methods
+            && !entry.is_expired(self.now)
+            && !self.is_closed_by_sensitive_read(entry)
+            && methods.iter().all(|method| key_that_needs_the_gateway(entry, method).is_none())
     }
 
     /// A reviewer cannot be shown what a provider sends, so `review` closes an entry as `deny` does.
@@ -176,6 +222,10 @@ fn key_that_needs_the_gateway(entry: &Entry, method: &Method) -> Option<&'static
     } else {
         None
     }
+}
+
+fn is_public_suffix(host: &Host) -> bool {
+    HostPattern::Beneath(host.clone()).public_suffix().is_some()
 }
 
 fn not_allowed(detail: String) -> Refusal {

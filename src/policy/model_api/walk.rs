@@ -10,7 +10,9 @@ use http::Method;
 
 use super::domain_list::{DomainList, ListFormat};
 use super::tool::UNRESTRICTED_SEARCH;
-use super::{Demands, ModelApi, ProviderTool, ProviderUrl, UnreadableRequest, anthropic, gemini, openai};
+use super::{
+    Demands, ModelApi, ProviderTool, ProviderUrl, UnreadableRequest, anthropic, codex_search, gemini, openai,
+};
 use crate::json::{self, Document, Node, Shape, Unreadable};
 use crate::policy::is_credential;
 
@@ -80,13 +82,16 @@ pub(super) struct Walk<'a> {
 }
 
 /// Reads a request's body, or one message of a WebSocket.
-pub fn read_request(api: ModelApi, body: &[u8]) -> Result<Demands, UnreadableRequest> {
+pub fn read_request(api: ModelApi, path: &str, body: &[u8]) -> Result<Demands, UnreadableRequest> {
     let document = Document::parse(body)?;
     let root = document.root();
     if root.shape() != Shape::Object {
         return Err(UnreadableRequest::NotAnObject);
     }
     let mut walk = Walk { api, document, demands: Demands::default() };
+    if api == ModelApi::OpenAi {
+        codex_search::read(&mut walk, path)?;
+    }
     walk.value(root, "", &Role::Content, &[], 0)?;
     Ok(walk.demands)
 }
@@ -218,7 +223,7 @@ impl<'a> Walk<'a> {
         role: &Role,
         depth: usize,
     ) -> Result<(), UnreadableRequest> {
-        if self.api == ModelApi::Gemini && gemini::is_plain_result(&self.document, node, parent)? {
+        if self.api == ModelApi::Gemini && gemini::is_data(&self.document, node, parent)? {
             return Ok(());
         }
         let object = self.open(node, parent)?;

@@ -175,7 +175,7 @@ fn codex_finishes_a_task() {
 }
 
 #[test]
-fn codex_offers_search_only_if_it_is_allowed() {
+fn codex_with_an_older_model_offers_the_hosted_search_only_if_it_is_allowed() {
     let developer = with_codex();
     let _provider = developer.start_provider();
     // The options of the user's own come after the recipe's, and must not displace them.
@@ -186,6 +186,71 @@ fn codex_offers_search_only_if_it_is_allowed() {
         assert_eq!(developer.all_sent_to("/v1/responses").contains(r#""type":"web_search""#), offers_search);
     }
     developer.assert_healthy();
+}
+
+/// A script in which Codex's default model uses its web tool.
+fn web_script(commands: &str) -> String {
+    format!("<<js text(await tools.web__run({commands}))>>")
+}
+
+#[test]
+fn codex_searches_within_the_allowlist_with_a_key_or_a_subscription() {
+    let script = web_script("{search_query: [{q: 'mirror'}], open: [{ref_id: 'https://c.test/page'}]}");
+    for path in ["/v1/alpha/search", "/backend-api/codex/alpha/search"] {
+        let developer = with_codex();
+        let _provider = developer.start_provider();
+        let has_key = path.starts_with("/v1");
+        if !has_key {
+            developer.write("home/.codex/auth.json", chatgpt_login("2020-01-01T00:00:00Z").to_string());
+        }
+        let command = developer.launch("codex --provider-tool web_search", &["exec", &script]);
+        let mut command = if has_key { with_key(command, "CODEX_API_KEY") } else { command };
+
+        let ran = Ran::of(&mut command).ok();
+        assert!(ran.out.contains(PAGE), "{ran:#?}");
+        developer.assert_healthy();
+        let sent: serde_json::Value = developer.all_sent_to(path).parse().unwrap();
+        assert_eq!(sent["settings"]["filters"], json!({"allowed_domains": ["c.test"]}));
+        developer.event(json!({"host": "c.test", "path": "/page", "verdict": "allow"}));
+    }
+}
+
+#[test]
+fn codex_cannot_have_the_provider_open_a_page_that_is_not_allowed() {
+    let developer = with_codex();
+    let _provider = developer.start_provider();
+    let script = web_script("{open: [{ref_id: 'https://b.test/x?d=data'}]}");
+    let command = developer.launch("codex --provider-tool web_search", &["exec", &script]);
+
+    let ran = Ran::of(&mut with_key(command, "CODEX_API_KEY")).ok();
+    assert!(ran.out.contains("provider_url_not_allowed"), "{ran:#?}");
+    assert_eq!(developer.all_sent_to("/alpha/search"), "");
+    developer.event(json!({"host": "b.test", "verdict": "deny", "provider": "api.openai.com"}));
+}
+
+#[test]
+fn codex_has_no_web_tool_unless_search_is_allowed() {
+    let developer = with_codex();
+    let _provider = developer.start_provider();
+    let command = developer.launch("codex", &["exec", "<<js text('It is ' + typeof tools.web__run)>>"]);
+
+    let ran = Ran::of(&mut with_key(command, "CODEX_API_KEY")).ok();
+    assert!(ran.out.contains("It is undefined"), "{ran:#?}");
+    developer.assert_healthy();
+}
+
+#[test]
+fn codex_makes_and_edits_an_image_on_a_subscription() {
+    let developer = with_codex();
+    let _provider = developer.start_provider();
+    developer.write("home/.codex/auth.json", chatgpt_login("2020-01-01T00:00:00Z").to_string());
+    let script = "<<js generatedImage(await tools.image_gen__imagegen({prompt: 'a mirror'})) \
+                  ;; js await tools.image_gen__imagegen({prompt: 'in ochre', num_last_images_to_include: 1})>>";
+
+    let ran = Ran::of(&mut developer.launch("codex", &["exec", script])).ok();
+    developer.assert_healthy();
+    assert!(developer.all_sent_to("/images/generations").contains("a mirror"), "{ran:#?}");
+    assert!(developer.all_sent_to("/images/edits").contains("in ochre"), "{ran:#?}");
 }
 
 #[test]

@@ -1,7 +1,8 @@
 """A mock of Anthropic's and OpenAI's servers, with a model that follows a script.
 
-The script is the last `<<step ;; step>>` in a prompt. A step is a shell command, or `fetch URL` for the agent's own
-fetch tool. After the last step the model repeats what the tools returned. Requests are appended to requests.jsonl.
+The script is the last `<<step ;; step>>` in a prompt. A step is a shell command, `fetch URL` for Claude Code's fetch
+tool, or `js CODE` for Codex's tool that runs JavaScript. After the last step the model repeats what the tools returned.
+Requests are appended to requests.jsonl.
 """
 
 import asyncio
@@ -16,6 +17,8 @@ from aiohttp import WSMsgType, web
 
 ADDRESS, API_KEY = sys.argv[1:]
 PAGE = "The mirror is painted ochre."
+# A PNG of one black pixel.
+PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAAAAAA6fptVAAAACklEQVR4nGNgAAAAAgABSK+kcQAAAABJRU5ErkJggg=="
 serial = itertools.count()
 # Each refresh ends the tokens of the generation before it.
 generation = 1
@@ -87,11 +90,14 @@ async def messages(request):
 
 def response_events(asked, conversation):
     for item in asked.get("input", []):
-        if item.get("type") == "function_call_output":
+        if item.get("type") in ("function_call_output", "custom_tool_call_output"):
             conversation.results.append(" ".join(strings_in(item["output"])))
         elif item.get("role") == "user":
             conversation.hear(item["content"])
-    if step := conversation.next_step():
+    step = conversation.next_step()
+    if step and step.startswith("js "):
+        item = {"type": "custom_tool_call", "call_id": f"call_{next(serial)}", "name": "exec", "input": step.removeprefix("js ")}
+    elif step:
         arguments = json.dumps({"cmd": step})
         item = {"type": "function_call", "call_id": f"call_{next(serial)}", "name": "exec_command", "arguments": arguments}
     else:
@@ -129,6 +135,14 @@ async def chat(request):
     return web.json_response({"id": "chat", "object": "chat.completion", "model": asked["model"], "choices": [choice]})
 
 
+async def search(_request):
+    return web.json_response({"output": PAGE, "encrypted_output": "made-up-ciphertext"})
+
+
+async def image(_request):
+    return web.json_response({"created": 1, "data": [{"b64_json": PIXEL}]})
+
+
 async def refresh(request):
     global generation
     asked = await request.json()
@@ -154,6 +168,10 @@ MODELS = {
     "/v1/responses": responses,
     "/backend-api/codex/responses": responses,
     "/v1/chat/completions": chat,
+    "/v1/alpha/search": search,
+    "/backend-api/codex/alpha/search": search,
+    "/backend-api/codex/images/generations": image,
+    "/backend-api/codex/images/edits": image,
 }
 
 

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{allowlist, arrived, ask, serve};
+use super::{allowlist, arrived, ask, post, serve};
 use crate::lab::{Gateway, Lab};
 
 #[test]
@@ -52,6 +52,32 @@ fn a_tool_that_lists_only_unlisted_hosts_is_refused() {
     ask(&lab, &gateway, &request).refused("provider_url_not_allowed");
     lab.assert_nothing_left();
     lab.event(json!({"host": "b.test", "verdict": "deny", "provider": "a.test"}));
+}
+
+#[test]
+fn a_refused_list_names_the_deny_entry_that_is_the_cause() {
+    let lab = Lab::new();
+    let deny = "[[deny]]\nhost = 'paste.docs.test'\nowner = 'me'\nreason = 'Anyone can write there'\n";
+    let gateway = lab.serve(&(allowlist(&lab, "anthropic", "provider_tools = ['web_fetch']") + deny));
+    let request = json!({"tools": [{"type": "web_fetch_20250910", "allowed_domains": ["docs.test"]}]});
+    let reply = ask(&lab, &gateway, &request).refused("provider_url_not_allowed");
+    let message = reply.json()["error"]["message"].to_string();
+    assert!(
+        message.contains("paste.docs.test, which is denied") && !message.contains("--allow"),
+        "{message}"
+    );
+    lab.assert_nothing_left();
+}
+
+#[test]
+fn codexs_search_needs_the_tool_with_or_without_commands() {
+    let lab = Lab::new();
+    let gateway = serve(&lab, "openai", "");
+    for request in [json!({"commands": {"search_query": [{"q": "news"}]}}), json!({"input": "news"})] {
+        post(&lab, &gateway, "https://a.test:PORT/v1/alpha/search", request.to_string())
+            .refused("provider_tool_not_allowed");
+    }
+    lab.assert_nothing_left();
 }
 
 #[test]

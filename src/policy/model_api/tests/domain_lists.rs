@@ -1,10 +1,10 @@
 use super::*;
 
 /// The part of the request that carries the list, as it is sent when `a.test` and `*.w.test` are open.
-fn narrowed(api: ModelApi, request: &Value) -> Result<Value, ListError> {
+pub(super) fn narrowed(api: ModelApi, request: &Value) -> Result<Value, ListError> {
     let profile = profile(&["host = 'a.test'", "host = '*.w.test'; wildcard = true"]);
     let body = request.to_string();
-    let list = read_request(api, body.as_bytes()).unwrap().domain_lists.remove(0);
+    let list = read_request(api, "/", body.as_bytes()).unwrap().domain_lists.remove(0);
     let replacement = list.narrow(body.as_bytes(), &rules_of(&profile).open_domains(list.access()))?;
     Ok(replacement.map_or(body[list.span].to_owned(), |narrowed| narrowed.text).parse().unwrap())
 }

@@ -1,3 +1,4 @@
+mod codex_search;
 mod domain_lists;
 mod reading;
 mod rules;
@@ -19,7 +20,7 @@ const WHOLE_PROFILE: &Scope = &Scope { hosts: None, tools: None };
 /// Each URL as "METHOD host/path", and then each tool by its common name.
 #[track_caller]
 fn demands(api: ModelApi, request: &Value) -> Vec<String> {
-    let demands = read_request(api, request.to_string().as_bytes()).unwrap();
+    let demands = read_request(api, "/", request.to_string().as_bytes()).unwrap();
     let requests = demands.urls.iter().map(|url| &url.request);
     let urls =
         requests.map(|request| format!("{} {}{}", request.method, request.destination.host, request.path));

@@ -4,7 +4,7 @@ use proptest::prelude::*;
 use super::*;
 
 fn fault(body: impl AsRef<[u8]>) -> Option<UnreadableRequest> {
-    read_request(OpenAi, body.as_ref()).err()
+    read_request(OpenAi, "/", body.as_ref()).err()
 }
 
 #[test]
@@ -104,7 +104,7 @@ proptest! {
         };
         let body: String = request.to_string().char_indices().map(spell).collect();
         for api in [Anthropic, OpenAi, Gemini] {
-            let urls = read_request(api, body.as_bytes()).unwrap().urls;
+            let urls = read_request(api, "/", body.as_bytes()).unwrap().urls;
             prop_assert_eq!(urls.iter().map(|url| &*url.text).collect::<Vec<_>>(), [URL]);
         }
     }

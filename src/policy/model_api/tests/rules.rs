@@ -2,7 +2,7 @@ use super::*;
 
 /// "allow", or the code of the refusal.
 fn verdict(rules: &AgentRules, request: &Value) -> &'static str {
-    let demands = read_request(OpenAi, request.to_string().as_bytes()).unwrap();
+    let demands = read_request(OpenAi, "/", request.to_string().as_bytes()).unwrap();
     rules.judge_url(&demands.urls[0]).map_or_else(|refusal| refusal.reason.code(), |_| "allow")
 }
 
@@ -107,4 +107,39 @@ fn check_warns_of_a_models_host_whose_requests_are_not_read() {
     assert_eq!(doubts(&[read, "host = 'a.test'"]), ["host"]);
     assert_eq!(doubts(&[read, "host = 'a.test'; paths = ['/v1/files']"]), [""; 0]);
     assert_eq!(doubts(&[&format!("{read}; provider_tools = ['web-search']")]), ["provider_tools"]);
+}
+
+#[test]
+fn a_quiet_deny_of_some_paths_leaves_its_host_and_the_parent_open() {
+    let profile = profile(&[
+        "host = 'a.test'",
+        "deny host = 'a.test'; quiet = true; paths = ['/updates/**']",
+        "deny host = 'api.a.test'; quiet = true; paths = ['/events']",
+    ]);
+    assert_eq!(open(&rules_of(&profile), Access::Read), ["a.test"]);
+}
+
+#[test]
+fn what_keeps_a_host_off_the_list_is_named_unless_allowing_it_would_do() {
+    let profile = profile(&[
+        "host = 'holed.test'",
+        "deny host = 'x.holed.test'",
+        "host = 'parent.test'",
+        "host = 'part.parent.test'; paths = ['/a']",
+        "host = 'masked.test'; redact = ['email']",
+        "host = 'paths.test'; paths = ['/a']",
+        "host = 'github.io'",
+    ]);
+    let why = |host: &str| rules_of(&profile).why_not_open(&host.parse().unwrap(), Access::Read);
+    for (host, words) in [
+        ("x.holed.test", "x.holed.test is denied by"),
+        ("holed.test", "cover x.holed.test, which is denied by"),
+        ("parent.test", "cover part.parent.test, which"),
+        ("masked.test", "only in part"),
+        ("github.io", "names that anyone can get"),
+    ] {
+        let refusal = why(host).unwrap().to_string();
+        assert!(refusal.contains(words), "{refusal}");
+    }
+    assert!(why("paths.test").is_none() && why("unlisted.test").is_none());
 }

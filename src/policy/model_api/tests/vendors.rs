@@ -145,3 +145,66 @@ fn what_the_provider_only_reads_asks_for_nothing() {
         assert_eq!(demands(api, &request), [""; 0], "{api}: {request}");
     }
 }
+
+#[test]
+fn the_providers_own_output_in_history_asks_for_nothing() {
+    let item = |item: Value| json!({"input": [item]});
+    let results = json!([
+        {"type": "text_result", "url": URL},
+        {"type": "image_result", "image_url": URL, "thumbnail_url": URL, "source_website_url": URL},
+    ]);
+    let search = json!({"type": "search", "sources": [{"type": "url", "url": URL}]});
+    let cited = json!([{"type": "url_citation", "url": URL, "image_url": URL, "document_uri": URL}]);
+    let places = json!([{"places": [{"url": URL, "review_snippets": [{"url": URL}]}]}]);
+    let video = "https://generativelanguage.googleapis.com/v1beta/files/a1:download?alt=media";
+    let fetched = json!({"type": "web_fetch_result", "url": URL});
+    for (api, request) in [
+        (OpenAi, item(json!({"type": "web_search_call", "action": search, "results": results}))),
+        (OpenAi, item(json!({"type": "code_interpreter_call", "outputs": [{"type": "image", "url": URL}]}))),
+        (OpenAi, input(json!({"type": "output_text", "annotations": cited}))),
+        (Anthropic, message(json!({"type": "web_fetch_tool_result", "content": fetched}))),
+        (Anthropic, message(json!({"type": "server_tool_use", "input": {"url": URL}}))),
+        (Gemini, item(json!({"type": "url_context_call", "arguments": {"urls": [URL]}}))),
+        (Gemini, item(json!({"type": "url_context_result", "result": [{"url": URL}]}))),
+        (Gemini, item(json!({"type": "google_maps_result", "result": places}))),
+        (Gemini, item(json!({"type": "model_output", "content": [{"type": "text", "annotations": cited}]}))),
+        (Gemini, item(json!({"type": "model_output", "content": [{"type": "video", "uri": video}]}))),
+    ] {
+        assert_eq!(demands(api, &request), [""; 0], "{api}: {request}");
+    }
+}
+
+#[test]
+fn only_the_image_of_a_screenshot_is_fetched() {
+    let screenshot = json!({"type": "computer_screenshot", "image_url": URL, "current_url": "about:blank"});
+    let output = json!({"type": "computer_call_output", "output": screenshot, "current_url": "about:blank"});
+    assert_eq!(demands(OpenAi, &json!({"input": [output]})), ["GET b.test/x"]);
+}
+
+#[test]
+fn only_the_uri_of_media_in_a_gemini_result_is_fetched() {
+    let of_result =
+        |result| demands(Gemini, &json!({"input": [{"type": "function_result", "result": result}]}));
+    assert_eq!(of_result(json!({"type": "document", "title": "x", "url": URL})), [""; 0]);
+    assert_eq!(of_result(json!([{"type": "image", "url": "/tmp/a.png", "agent": "x"}])), [""; 0]);
+    assert_eq!(of_result(json!({"type": "document", "uri": URL, "url": "/a"})), ["GET b.test/x"]);
+}
+
+#[test]
+fn a_gemini_response_format_is_a_schema_unless_it_is_for_media() {
+    let of_format = |format| demands(Gemini, &json!({"response_format": format}));
+    for schema in [
+        json!({"type": "array", "items": {"type": ["string", "null"]}}),
+        json!({"type": ["object", "null"], "const": {"url": "x"}}),
+        json!([{"anyOf": [{"type": ["string", "null"]}]}]),
+    ] {
+        assert_eq!(of_format(schema), [""; 0]);
+    }
+    for media in [
+        json!({"type": "video", "gcs_uri": "gs://b/x"}),
+        json!({"type": "object", "gcs_uri": "gs://b/x"}),
+        json!([{"video": {"gcsUri": "gs://b/x"}}]),
+    ] {
+        assert_eq!(of_format(media), ["PUT storage.googleapis.com/b/x"]);
+    }
+}

@@ -1,9 +1,11 @@
 //! Reads a GraphQL request. Every operation in its document counts, whichever one `operationName` chooses.
 
 use apollo_parser::Parser;
-use apollo_parser::cst::{CstNode, Definition, Document, Field, Name, OperationDefinition, Selection, Value};
+use apollo_parser::cst::{
+    CstNode, Definition, Document, Field, FragmentDefinition, Name, OperationDefinition, Selection, Value,
+};
 
-use super::{Ambiguity, Intent, Objection, Protocol, Write, pull_request, read_object};
+use super::{Ambiguity, Intent, Objection, Protocol, Write, pull_request, read_object, selections};
 use crate::json::Json;
 use crate::policy::Terms;
 
@@ -21,15 +23,20 @@ pub struct GraphqlRequest {
 
 pub fn judge(terms: &Terms, body: &[u8]) -> Result<Intent, Objection> {
     let request = GraphqlRequest::read(body)?;
+    let may_read_all = terms.read_only == Some(Protocol::Graphql);
     if request.operations.iter().all(is_query) {
-        let is_allowed = terms.read_only == Some(Protocol::Graphql)
-            || pull_request::is_needed_query(&request, &terms.pull_requests);
+        let is_allowed = may_read_all || selections::is_needed_query(&request, &terms.pull_requests);
         return if is_allowed { Ok(Intent::Read) } else { Err(Write::OtherQuery.into()) };
     }
     if terms.pull_requests.is_empty() {
         return Err(Write::Mutation.into());
     }
-    Ok(Intent::OpenPullRequest(pull_request::read_mutation(&request)?))
+    let new = pull_request::read_mutation(&request)?;
+    let mut mutations = request.operations.iter().filter_map(root_fields).flatten();
+    if !may_read_all && !mutations.all(|mutation| selections::asks_only_for_new_pull_request(&mutation)) {
+        return Err(Write::OtherQuery.into());
+    }
+    Ok(Intent::OpenPullRequest(new))
 }
 
 impl GraphqlRequest {
@@ -53,9 +60,8 @@ impl GraphqlRequest {
         Ok(Self { document, operations, variables: json.get("variables").cloned().unwrap_or_default() })
     }
 
-    /// Every field of the document, at any depth, and those of its fragments too.
-    pub fn fields(&self) -> impl Iterator<Item = Field> {
-        self.document.syntax().descendants().filter_map(Field::cast)
+    pub fn fragments(&self) -> impl Iterator<Item = FragmentDefinition> {
+        self.document.syntax().children().filter_map(FragmentDefinition::cast)
     }
 
     /// Returns what the request gives for a variable. A default in the document does not count.

@@ -2,6 +2,7 @@
 
 mod graphql;
 mod pull_request;
+mod selections;
 #[cfg(test)]
 mod tests;
 

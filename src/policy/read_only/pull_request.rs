@@ -1,9 +1,9 @@
-//! What opening a pull request takes in GitHub's GraphQL API: a few queries, and one mutation.
+//! What opening a pull request takes in GitHub's GraphQL API: one mutation, in a repository that the user named.
 
 use std::fmt;
 use std::str::FromStr;
 
-use apollo_parser::cst::{Field, Selection, SelectionSet, Value};
+use apollo_parser::cst::{Field, Value};
 
 use super::Write;
 use super::graphql::{GraphqlRequest, arguments, root_fields, text_of};
@@ -20,18 +20,6 @@ const INPUT_FIELDS: [&str; 9] = [
     "maintainerCanModify",
     "repositoryId",
     "title",
-];
-/// The fields with subfields that `gh pr create` asks for. None of them lists repositories or reads a file.
-const NEEDED_OBJECTS: [&str; 9] = [
-    "defaultBranchRef",
-    "fields",
-    "headRepository",
-    "headRepositoryOwner",
-    "nodes",
-    "owner",
-    "parent",
-    "pullRequestTemplates",
-    "pullRequests",
 ];
 
 /// A repository of GitHub.
@@ -92,44 +80,8 @@ fn input_of_only_mutation(request: &GraphqlRequest) -> Option<Vec<(String, Optio
     Some(given.map(|(key, value)| (key.clone(), value.text_at(&[]).map(String::from))).collect())
 }
 
-/// Whether the queries ask only about these repositories and their pull requests, the user, and the schema.
-pub fn is_needed_query(request: &GraphqlRequest, repositories: &[Repository]) -> bool {
-    let Some(roots) = request.operations.iter().map(root_fields).collect::<Option<Vec<_>>>() else {
-        return false;
-    };
-    let roots = roots.concat();
-    let is_needed_root = |field: &Field| match text_of(field.name()).as_str() {
-        "repository" => repositories.iter().any(|repository| repository.is_named_by(request, field)),
-        "viewer" => !field.selection_set().iter().any(has_more_than_leaves),
-        "__type" | "__typename" => true,
-        _ => false,
-    };
-    let is_other_object = |field: &Field| {
-        field.selection_set().is_some() && !NEEDED_OBJECTS.contains(&text_of(field.name()).as_str())
-    };
-    // A user's `pullRequests` are those in every repository, so an owner may be asked only for its leaves.
-    let leads_on = |field: &Field| {
-        let name = text_of(field.name());
-        ["owner", "headRepositoryOwner"].contains(&name.as_str())
-            && field.selection_set().iter().any(has_more_than_leaves)
-    };
-    roots.iter().all(is_needed_root)
-        && !request.fields().any(|field| leads_on(&field))
-        && request.fields().filter(is_other_object).count()
-            == roots.iter().filter(|root| is_other_object(root)).count()
-}
-
-/// Whether it has a field with subfields, or a named fragment, which might.
-fn has_more_than_leaves(selections: &SelectionSet) -> bool {
-    selections.selections().any(|selection| match selection {
-        Selection::Field(field) => field.selection_set().is_some(),
-        Selection::InlineFragment(fragment) => fragment.selection_set().iter().any(has_more_than_leaves),
-        Selection::FragmentSpread(_) => true,
-    })
-}
-
 impl Repository {
-    fn is_named_by(&self, request: &GraphqlRequest, field: &Field) -> bool {
+    pub(super) fn is_named_by(&self, request: &GraphqlRequest, field: &Field) -> bool {
         let arguments = arguments(field);
         let is = |name: &str, wanted: &str| {
             let mut values =

@@ -112,7 +112,7 @@ fn the_repository_of_a_pull_request_is_read_however_it_is_written() {
     for query in [
         CREATE,
         r#"mutation { pr: createPullRequest(input: {repositoryId: "R_1", headRefName: "a", body: "\n"}) { id } }"#,
-        r#"mutation($id: ID! = "R_2") { createPullRequest(input: {repositoryId: $id, headRefName: "a"}) { ...F } } fragment F on P { id }"#,
+        r#"mutation($id: ID! = "R_2") { createPullRequest(input: {repositoryId: $id, headRefName: "a"}) { pullRequest { id url } } }"#,
     ] {
         let intent = ask(&pull_requests(), query, json!({"input": input, "id": "R_1"}));
         let Ok(Intent::OpenPullRequest(new)) = intent else { panic!("{query}: {intent:?}") };
@@ -178,6 +178,72 @@ fn pull_requests_alone_open_no_query_about_another_repository() {
     ] {
         assert_eq!(asked(&query), Err(Write::OtherQuery.into()), "{query}");
     }
+}
+
+#[test]
+fn the_result_of_a_new_pull_request_leads_on_only_where_all_queries_pass() {
+    let with_queries = Terms { read_only: Some(Protocol::Graphql), ..pull_requests() };
+    let variables = json!({"input": {"repositoryId": "R_1", "headRefName": "a"}});
+    for result in [
+        "{ pullRequest { author { ... on User { repositories(first: 9) { nodes { name } } } } } }",
+        "{ pullRequest { id } pullRequest { repository { id } } }",
+        "{ pullRequest: other { id } }",
+        "{ pullRequest { ... on PullRequest { author { login } } } }",
+        "{ pullRequest { ...F } }",
+        "{ ...F }",
+    ] {
+        let query = format!(
+            "mutation {{ createPullRequest(input: $input) {result} }} fragment F on P {{ a {{ b }} }}"
+        );
+        assert_eq!(
+            ask(&pull_requests(), &query, variables.clone()),
+            Err(Write::OtherQuery.into()),
+            "{query}"
+        );
+        assert!(
+            matches!(ask(&with_queries, &query, variables.clone()), Ok(Intent::OpenPullRequest(_))),
+            "{query}"
+        );
+    }
+}
+
+fn ask_about_site(selections: &str, fragments: &str) -> Result<Intent, Objection> {
+    let query = format!(r#"{{ repository(owner: "acme", name: "site") {{ {selections} }} }} {fragments}"#);
+    ask(&pull_requests(), &query, json!({}))
+}
+
+#[test]
+fn a_parent_or_a_fork_tells_only_what_gh_needs() {
+    let fragment = "fragment R on Repository { id name owner { login } defaultBranchRef { name } }";
+    let needed = "...R parent { ...R } pullRequests { nodes { body headRepository { name } } }";
+    assert_eq!(ask_about_site(needed, fragment), Ok(Intent::Read));
+    for inner in [
+        "pullRequests { nodes { body } }",
+        "pullRequestTemplates { body }",
+        "parent { name }",
+        "name: tempCloneToken",
+    ] {
+        for selections in [
+            format!("parent {{ {inner} }}"),
+            format!("pullRequests {{ nodes {{ headRepository {{ ... on Repository {{ {inner} }} }} }} }}"),
+            "...R parent { ...R }".into(),
+        ] {
+            let fragments = format!("fragment R on Repository {{ {inner} }} {fragment}");
+            assert_eq!(
+                ask_about_site(&selections, &fragments),
+                Err(Write::OtherQuery.into()),
+                "{selections}"
+            );
+        }
+    }
+}
+
+#[test]
+fn a_long_cycle_of_fragments_is_followed_to_its_end() {
+    let chain: String = (0..4000).map(|n| format!("fragment F{n} on R{{...F{0}...F{0}}}", n + 1)).collect();
+    let judged = ["...F0", "object { id }"]
+        .map(|last| ask_about_site("...F0", &format!("{chain} fragment F4000 on R {{ {last} }}")));
+    assert_eq!(judged, [Ok(Intent::Read), Err(Write::OtherQuery.into())]);
 }
 
 #[test]

@@ -177,6 +177,15 @@ fn git_push_alone_reads_no_other_repository() {
 }
 
 #[test]
+fn git_push_alone_reads_nothing_through_the_result_of_a_pull_request() {
+    let github = GitHub::start();
+    let script = r#"gh api graphql -f query='mutation { createPullRequest(input: {repositoryId: "R_site", headRefName: "agent/fix"}) {
+        pullRequest { author { ... on User { repositories(first: 9) { nodes { name } } } } } } }'"#;
+    github.run(GIT_PUSH, script).fails(1, "--preset github allows all queries");
+    assert!(github.seen().is_empty());
+}
+
+#[test]
 fn a_mistake_in_these_keys_is_named_and_a_loosening_shows() {
     let rig = Rig::new(Runtime::Bwrap);
     for (keys, words) in [

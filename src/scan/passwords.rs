@@ -1,5 +1,6 @@
 //! Tells a password from what only stands in its place: a variable, a slot in a template, or the login of an example.
 
+use std::net::Ipv6Addr;
 use std::sync::LazyLock;
 
 use percent_encoding::percent_decode;
@@ -14,8 +15,11 @@ const EXAMPLE_WORDS: &str = "a admin app bar baz change changed cockroach clickh
 const EXAMPLE_ENDINGS: [&str; 6] = ["pass", "password", "secret", "qwerty", "abc", "masterkey"];
 /// Such a password may also end with the beginning of one of these numbers.
 const EXAMPLE_NUMBERS: [&str; 3] = ["1234567890", "0000000000", "1111111111"];
-/// A name with one of these in it is the name of a password.
-const NAMING_WORDS: [&str; 7] = ["pass", "pw", "secret", "token", "key", "cred", "auth"];
+/// A name that has one of these as a part is the name of a password.
+const NAMING_WORDS: &str =
+    "auth cred credential credentials creds key pass passphrase passwd password pw pwd secret token";
+/// A shorter word is often the end of random text.
+const LEAST_TELLING_WORD: usize = 4;
 const MAX_EXAMPLE: usize = 48;
 
 /// The parts of a database's URL, as they are written in it.
@@ -30,7 +34,7 @@ impl Login<'_> {
     pub fn has_real_password(&self) -> bool {
         let written = String::from_utf8_lossy(self.password);
         let decoded = percent_decode(self.password).decode_utf8_lossy();
-        !(is_variable(&written) || is_variable(&decoded) || self.is_example(&decoded.to_ascii_lowercase()))
+        !(is_variable(&written) || is_in_brackets(&decoded) || self.is_example(&decoded.to_ascii_lowercase()))
     }
 
     /// Weak passwords are in real use too. So one with a number, or one that repeats the user's name, counts as an
@@ -59,6 +63,11 @@ impl Login<'_> {
 
 /// Whether the host is this machine, a service of a compose file, or a name that is kept for examples.
 fn is_local(address: &str) -> bool {
+    let authority = address.split(['/', '?']).next().unwrap_or_default();
+    let bracketed = authority.split(['[', ']', '%']).nth(1);
+    if let Some(ip) = bracketed.and_then(|text| text.parse::<Ipv6Addr>().ok()) {
+        return ip.to_canonical().is_loopback() || ip.is_unspecified();
+    }
     let host = address.split([':', '/', '?', ',', ';', ')']).next().unwrap_or_default();
     let is_reserved = [".localhost", ".example", ".example.com", ".example.org", ".example.net"]
         .iter()
@@ -94,21 +103,36 @@ fn is_made_of_example_words(text: &str) -> bool {
     is_made[text.len()]
 }
 
+/// `text` is the password as it is written. People percent-encode a real password's `$` or `*`, and not a variable's.
 fn is_variable(text: &str) -> bool {
-    let enclosed = |open: &str, close: &str| text.strip_prefix(open)?.strip_suffix(close);
-    let brackets =
-        [("[", "]"), ("<", ">"), ("{", "}"), ("${", "}"), ("#{", "}"), ("$(", ")"), ("$[", "]"), ("(", ")")];
     // Batch files, Symfony, Maven, Autoconf, and strings that are joined in a program.
     let marks = ["%", "%%", "!", "@", "@@", "__", "#", "$", "+", "*"];
     is_format_verb(text)
-        || text.ends_with('[')
+        || text.strip_suffix('[').is_some_and(|table| is_name(table.trim_start_matches(['$', '#', '+'])))
         || text.starts_with("[[")
         || (text.contains('_') && text.chars().all(|c| c.is_ascii_uppercase() || "_()".contains(c)))
         || (text.contains('_') && !text.contains(char::is_lowercase) && names_a_password(text))
-        || brackets.iter().any(|(open, close)| enclosed(open, close).is_some_and(is_name_or_phrase))
-        || marks.iter().any(|mark| enclosed(mark, mark).is_some_and(is_name))
+        || is_in_brackets(text)
+        || marks.iter().any(|mark| enclosed(text, mark, mark).is_some_and(is_telling_name))
         || ["$", "$$"].iter().any(|sigil| text.strip_prefix(sigil).is_some_and(is_name))
         || text.strip_prefix([':', '@', '%']).is_some_and(|name| is_name(name) && names_a_password(name))
+}
+
+fn is_in_brackets(text: &str) -> bool {
+    let brackets =
+        [("[", "]"), ("<", ">"), ("{", "}"), ("${", "}"), ("#{", "}"), ("$(", ")"), ("$[", "]"), ("(", ")")];
+    brackets.iter().any(|(open, close)| enclosed(text, open, close).is_some_and(is_name_or_phrase))
+}
+
+fn enclosed<'a>(text: &'a str, open: &str, close: &str) -> Option<&'a str> {
+    text.strip_prefix(open)?.strip_suffix(close)
+}
+
+/// People also put marks around the words of a real password, so a name between marks must say what it stands for.
+fn is_telling_name(text: &str) -> bool {
+    let is_constant = text.contains('_') && !text.contains(char::is_lowercase);
+    is_name(text)
+        && (names_a_password(text) || is_constant || is_made_of_example_words(&text.to_ascii_lowercase()))
 }
 
 /// Matches the verbs of `printf` and its relatives: `%s`, `%v`, `%2$s`, `%[2]s`, `%(name)s`, `%@` and Qt's `%2`.
@@ -129,12 +153,20 @@ fn is_name(text: &str) -> bool {
     let has_one_case = !text.contains(char::is_lowercase) || !text.contains(char::is_uppercase);
     let stem = text.trim_end_matches(|c: char| c.is_ascii_digit() || ")]".contains(c));
     let is_position = stem.is_empty() && text.len() <= 2;
+    let begins_with_digit = text.starts_with(|c: char| c.is_ascii_digit());
     let is_telling = names_a_password(text) || text.contains('_');
     text.chars().all(|c| c.is_ascii_alphanumeric() || "_.:()[]".contains(c))
-        && (!has_digit(text) || is_position || (is_telling && (has_one_case || !has_digit(stem))))
+        && (!has_digit(text)
+            || is_position
+            || (is_telling && !begins_with_digit && (has_one_case || !has_digit(stem))))
 }
 
+/// Whether a part of the name, less its number, is a naming word. Words may be run together, as in `PGPASSWORD` or `dbpw`.
 fn names_a_password(name: &str) -> bool {
     let name = name.to_ascii_lowercase();
-    NAMING_WORDS.iter().any(|word| name.contains(word))
+    name.split(|c: char| !c.is_ascii_alphanumeric()).any(|part| {
+        let part = part.trim_end_matches(|c: char| c.is_ascii_digit());
+        let mut endings = NAMING_WORDS.split(' ').filter(|word| part.ends_with(word));
+        endings.any(|word| part == word || word.len() >= LEAST_TELLING_WORD || is_made_of_example_words(part))
+    })
 }

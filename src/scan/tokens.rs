@@ -4,15 +4,17 @@
 use std::ops::Range;
 use std::sync::LazyLock;
 
-use super::noise::{Surroundings, is_url_safe as url_safe};
+use super::noise::{Surroundings, is_separator, is_url_safe as url_safe};
 use super::stand_ins::is_stand_in;
 use super::{Found, runs};
 
 /// Every token has a run that is this long, within `LEAD` bytes of its start.
 pub const LEAST_RUN: usize = 20;
 const LEAD: usize = 12;
-/// A dash and a longer prefix turn up less than once in 100 GB of base64.
-const MAX_CHANCE_PREFIX: usize = 5;
+/// A prefix of this length, with any separator before it, turns up about once in 30 GB of base64 or less.
+const LEAST_TELLING_PREFIX: usize = 6;
+/// The length of the body of an OpenAI key that has no prefix but `sk-`.
+const PLAIN_OPENAI_BODY: usize = 48;
 /// Prefixes share this many bits of the filter, at each of three places.
 const BUCKETS: usize = 21;
 
@@ -136,7 +138,7 @@ fn token_at(text: &[u8], start: usize, previous_end: usize) -> Option<(&'static 
         let is_token = body.len() >= format.least
             && (!format.is_faint || in_field.is_some() || stands_alone(format, before, after))
             && !is_placeholder(body)
-            && !is_in_noise(format, prefix, &Surroundings::new(lead, after))
+            && !is_in_noise(format, prefix, body, &Surroundings::new(lead, after))
             && (format.kind != "aws_key_id" || !is_in_signature(before, after))
             && (format.kind != "cargo_token" || body.iter().filter(|byte| byte.is_ascii_digit()).count() > 2);
         is_token.then_some((format.kind, start + prefix.len() + body.len()))
@@ -157,19 +159,25 @@ fn field_length(before: &[u8], rest: &[u8]) -> Option<usize> {
     (tag & 7 == 2 && (next.is_empty() || is_binary)).then_some(length)
 }
 
-/// `prefix` is the one that matched.
-fn is_in_noise(format: &Format, prefix: &[u8], around: &Surroundings) -> bool {
-    // People join a token to an id with a dash. Chance seldom has a dash before a long prefix, or before a token that
-    // also ends the run at just the right length.
-    let is_joined = around.lead.last().is_some_and(|byte| b"-_".contains(byte));
-    let has_right_length = around.tail.is_empty() && !format.is_faint && !(format.body)(b'-');
-    let is_deliberate = is_joined && (prefix.len() > MAX_CHANCE_PREFIX || has_right_length);
-    !is_deliberate && around.is_random()
+/// People join a token to an id with a dash or an underscore. Chance seldom makes a long prefix, or puts a separator on
+/// both sides of a body of just the right length. `prefix` is the one that matched.
+fn is_in_noise(format: &Format, prefix: &[u8], body: &[u8], around: &Surroundings) -> bool {
+    let has_telling_prefix =
+        prefix.len() + usize::from(around.has_separator_before()) >= LEAST_TELLING_PREFIX;
+    let has_issued_length = match prefix {
+        // Other providers use this prefix too, with a body in hex.
+        b"sk-" => body.len() == PLAIN_OPENAI_BODY || body.iter().copied().all(hex),
+        _ => body.len() == format.least || body.len() == format.most,
+    };
+    let is_set_apart = has_issued_length && around.has_separator_before() && around.has_boundary_after();
+    !has_telling_prefix && !is_set_apart && around.is_noise()
 }
 
 fn stands_alone(format: &Format, before: &[u8], after: &[u8]) -> bool {
     let is_padding = |side: Option<&[u8; 4]>| side.is_some_and(|side| *side == [side[0]; 4]);
-    let joins = |byte: &u8| byte.is_ascii_alphanumeric() || (format.body)(*byte);
+    // A separator can be part of a body, but not beside one whose length is fixed.
+    let parts = |byte: &u8| format.least == format.most && is_separator(byte);
+    let joins = |byte: &u8| byte.is_ascii_alphanumeric() || ((format.body)(*byte) && !parts(byte));
     let follows_escape = runs::ends_in_escape(before);
     // As between two slashes of base64.
     let is_in_base64 = before.len() - runs::trailing(before, 32, standard) == 32

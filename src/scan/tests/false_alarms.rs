@@ -14,7 +14,8 @@ fn stand_in(prefix: &str) -> String {
 fn a_variable_or_a_slot_is_no_password() {
     let slots = "%v %s %q %[2]s %2$s %(password)s %2 $DB_PASS2 $db_pass2 $dbPass2 $1 $PG_1 $$DB_PASS $env:PGPASSWORD \
         %DB_PASS% %DB_PASS2% %env(DB_PASS)% %env(resolve:DB_PASS)% $(DB_PASS) $(password) !DB_PASS! !ChangeMe! @db.password@ \
-        __PASSWORD__ DB_PASS2 :password +password+ [password] %24%7BDB_PASS%7D %3Cpassword%3E %7B%7Bdb.pw%7D%7D $config.pass";
+        __PASSWORD__ DB_PASS2 :password +password+ [password] %24%7BDB_PASS%7D %3Cpassword%3E %7B%7Bdb.pw%7D%7D $config.pass \
+        $dbPw2 %PGPASSWORD% #DB_LOGIN# +os.environ[";
     for slot in slots.split(' ') {
         for url in [
             format!("postgres://app:{slot}@db.corp.net/app"),
@@ -49,10 +50,37 @@ fn real_passwords_are_found_on_any_host() {
 }
 
 #[test]
+fn a_real_password_that_resembles_a_variable_is_found() {
+    let passwords = "%24kqjWmzpRtvbLx %2AkqjWmzpRtvbLx%2A %24kqjpwmzprtvblx %40horse_secret K7Q2_PW9X4M1ZT8 K7KEY2_X4M1ZT8 \
+        #CorrectHorseBattery# *CorrectHorseBattery* !Correct_Horse! Xk9fLq2Vb[ Xk9fLq2Vb%5B :kqjpwmzprt";
+    for password in passwords.split(' ') {
+        assert_eq!(
+            kinds(format!("postgres://app:{password}@prod.corp.io/x")),
+            ["database_url"],
+            "{password}"
+        );
+    }
+}
+
+#[test]
+fn only_a_loopback_address_of_ipv6_is_local() {
+    let is_found = |host| !kinds(format!("postgres://shop:shop@{host}/x")).is_empty();
+    assert_eq!(
+        ["[2a01:4f8::1]", "[fd00::1]:5432", "[fe80::1%25eth0]", "[::ffff:10.1.2.3]"].map(is_found),
+        [true; 4]
+    );
+    assert_eq!(["[::1]", "[::1]:5432", "[host]"].map(is_found), [false; 3]);
+}
+
+#[test]
 fn a_prefix_amid_url_safe_base64_is_no_token() {
     let random = BASE64_URL_SAFE_NO_PAD.encode(noise(30_000));
-    let lookalikes =
-        [format!("-sk-{KEY_BODY}-"), format!("_hf_{}-", &KEY_BODY[..34]), format!("-{TOKEN}"), TOKEN.into()];
+    let lookalikes = [
+        format!("-sk-{}-", &KEY_BODY[..41]),
+        format!("Qhf_{}-", &KEY_BODY[..34]),
+        format!("-{TOKEN}q"),
+        format!("Q{TOKEN}"),
+    ];
     for (index, piece) in random.as_bytes().chunks_exact(400).enumerate() {
         let (lead, tail) = piece.split_at(1 + index * 2);
         for lookalike in &lookalikes {
@@ -74,6 +102,42 @@ fn a_token_that_is_joined_to_a_name_an_id_or_another_token_is_found() {
         let three = [TOKEN; 3].join(separator);
         assert_eq!(Lexicon::default().scan(three.as_bytes()).found.len(), 3, "{three}");
     }
+}
+
+#[test]
+fn a_token_between_separators_is_found_whatever_is_joined_to_it() {
+    let random = BASE64_URL_SAFE_NO_PAD.encode(noise(3000)).replace(['-', '_'], "");
+    for (kind, token) in [
+        ("github_token", TOKEN.into()),
+        ("openai_key", format!("sk-{KEY_BODY}")),
+        ("openai_key", format!("sk-{}", hex::encode(noise(16)))),
+        ("aws_key_id", format!("AKIA{}", KEY_BODY[..16].to_uppercase())),
+        ("slack_token", format!("xoxb-123456789012-1234567890123-{}", &KEY_BODY[..24])),
+        ("google_key", format!("AIza{}", &KEY_BODY[..35])),
+        ("huggingface_token", format!("hf_{}", &KEY_BODY[..34])),
+    ] {
+        for lead in ["a", "TOKEN", &random[..16], &random[20..40], &random[100..300]] {
+            for tail in
+                ["", "_prod", "-v2", &format!("_{}", &random[40..60]), &format!("-{}", &random[300..500])]
+            {
+                for separator in ["-", "_"] {
+                    let text = format!("{lead}{separator}{token}{tail}");
+                    assert_eq!(kinds(&text), [kind], "{text}");
+                }
+            }
+        }
+    }
+}
+
+#[test]
+fn a_token_with_no_separator_is_noise_only_after_forty_random_characters() {
+    let found = [39, 40].map(|length| kinds(format!("a_{}{TOKEN}", &KEY_BODY[..length - 2])).len());
+    assert_eq!(found, [1, 0]);
+}
+
+#[test]
+fn a_long_prefix_is_never_noise() {
+    assert_eq!(kinds(format!("a_{KEY_BODY}sk-ant-api03-{KEY_BODY}")), ["anthropic_key"]);
 }
 
 #[test]

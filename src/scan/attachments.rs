@@ -1,7 +1,8 @@
-//! Files that a JSON string carries in base64. A model's provider refuses a request with a damaged image or PDF, so
+//! Files that a JSON string carries in base64. A model's provider refuses a request with a damaged image or document, so
 //! such a file is never overwritten in part. A small, valid file of the same type takes its place.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use memchr::memmem;
 
 use super::runs;
 
@@ -15,6 +16,15 @@ const REPLACEMENTS: [(&[u8], &[u8]); 5] = [
     (b"GIF8", include_bytes!("attachments/withheld.gif")),
     (b"RIFF", include_bytes!("attachments/withheld.webp")),
 ];
+/// An Office document is a zip, and the name of its main part tells its type.
+const OFFICE_REPLACEMENTS: [(&[u8], &[u8]); 3] = [
+    (b"word/document", include_bytes!("attachments/withheld.docx")),
+    (b"xl/workbook", include_bytes!("attachments/withheld.xlsx")),
+    (b"ppt/presentation", include_bytes!("attachments/withheld.pptx")),
+];
+const ZIP_REPLACEMENT: &[u8] = include_bytes!("attachments/withheld.zip");
+/// This much of the string holds the bytes that tell a file's type, even if every slash is escaped.
+const HEAD: usize = 32;
 
 /// A JSON string that is all base64, or a data URL.
 pub struct Attachment<'a> {
@@ -33,16 +43,26 @@ impl<'a> Attachment<'a> {
         is_encoded.then_some(Self { prefix, encoded })
     }
 
-    /// Returns the string that replaces an image or a PDF. Other types of file have none.
+    /// Returns the string that replaces an image, a PDF, an Office document or a zip. Other types of file have none.
     pub fn replacement(&self) -> Option<Vec<u8>> {
-        let symbols: Vec<u8> = self.encoded.iter().copied().filter(|byte| *byte != b'\\').take(16).collect();
-        let standard = String::from_utf8_lossy(&symbols).replace('-', "+").replace('_', "/");
-        let head = BASE64_STANDARD.decode(standard).ok()?;
+        let head = decode(&self.encoded[..self.encoded.len().min(HEAD)])?;
+        if head.starts_with(b"PK\x03\x04") {
+            return self.office_replacement().or_else(|| self.with_content(ZIP_REPLACEMENT));
+        }
         // Sound and video files begin with RIFF too.
-        if head.starts_with(b"RIFF") && !head.ends_with(b"WEBP") {
+        if head.starts_with(b"RIFF") && head.get(8..12) != Some(b"WEBP") {
             return None;
         }
         let (_, file) = REPLACEMENTS.iter().find(|(magic, _)| head.starts_with(magic))?;
+        self.with_content(file)
+    }
+
+    /// A document may have another inside it. Its own parts are named last, in the directory that ends a zip.
+    fn office_replacement(&self) -> Option<Vec<u8>> {
+        let zip = decode(self.encoded)?;
+        let named =
+            OFFICE_REPLACEMENTS.iter().filter_map(|(part, file)| Some((memmem::rfind(&zip, part)?, file)));
+        let (_, file) = named.max_by_key(|(position, _)| *position)?;
         self.with_content(file)
     }
 
@@ -51,4 +71,11 @@ impl<'a> Attachment<'a> {
         let encoded = BASE64_STANDARD.encode(content);
         (encoded.len() <= self.encoded.len()).then(|| [self.prefix, encoded.as_bytes()].concat())
     }
+}
+
+/// Decodes the whole groups of base64 in either alphabet, as it is written in JSON.
+fn decode(encoded: &[u8]) -> Option<Vec<u8>> {
+    let unwrapped = String::from_utf8_lossy(encoded).replace("\\n", "").replace("\\r", "");
+    let symbols = unwrapped.replace(['\\', '='], "").replace('-', "+").replace('_', "/");
+    BASE64_STANDARD.decode(&symbols.as_bytes()[..symbols.len() / 4 * 4]).ok()
 }

@@ -21,6 +21,7 @@ mod noise;
 mod passwords;
 mod personal;
 mod private_keys;
+mod quoted_archives;
 mod radix;
 mod redactor;
 mod runs;

@@ -9,7 +9,7 @@ use super::catalog::MIN_MATCH;
 use super::json_strings::JsonStrings;
 use super::layer::{Job, Layer};
 use super::withhold::Withholder;
-use super::{Coding, Cover, Found, Lexicon, Scan, Unscannable, blot};
+use super::{Coding, Cover, Found, Lexicon, Scan, Unscannable, blot, quoted_archives};
 
 /// Small pieces are searched together, and large ones in parts.
 const BATCH: usize = 32 << 10;
@@ -122,7 +122,7 @@ impl Screen {
         let mut result = self.layer.feed_in_pieces(fresh, is_last, &mut self.job);
         let Some(json) = &mut self.json else { return result };
         let strings = json.take_before(end);
-        if result.is_err() || self.has_finding_to_withhold(&strings) {
+        if result.is_err() || self.has_finding_to_withhold(&strings) || self.has_quoted_archive(&strings) {
             result = self.withhold_and_rescan(&strings, credit, end, is_last);
         }
         for found in self.job.found.iter_mut().filter(|found| found.cover != Cover::Plain) {
@@ -133,13 +133,22 @@ impl Screen {
         result
     }
 
+    /// The layers read escapes word by word, and so cannot be relied on to unpack such an archive.
+    fn has_quoted_archive(&self, strings: &[Range<usize>]) -> bool {
+        strings.iter().any(|string| quoted_archives::readings(self.content(string)).next().is_some())
+    }
+
+    fn content(&self, string: &Range<usize>) -> &[u8] {
+        &self.held[string.start - self.taken..string.end - self.taken]
+    }
+
     fn has_finding_to_withhold(&self, strings: &[Range<usize>]) -> bool {
         let mut with_findings: Vec<_> =
             self.job.found.iter().filter_map(|found| string_of(found, strings)).collect();
         with_findings.sort_unstable();
         with_findings.dedup();
         let is_media = |index: usize| {
-            let string = &self.held[strings[index].start - self.taken..strings[index].end - self.taken];
+            let string = self.content(&strings[index]);
             Attachment::parse(string).is_some_and(|attachment| attachment.replacement().is_some())
         };
         self.job.found.iter().any(|found| found.cover == Cover::Compressed)

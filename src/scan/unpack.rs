@@ -25,6 +25,9 @@ const MAX_FOUND: usize = 16;
 /// No compressed stream begins with this many bytes of text.
 const TEXT_PROOF: usize = 16;
 
+static MAGIC_FINDER: LazyLock<Prefilter> =
+    LazyLock::new(|| Prefilter::new(MatchKind::LeftmostFirst, &MAGICS).expect("none of them is empty"));
+
 pub struct Unpack {
     /// The next byte to read.
     pub at: usize,
@@ -90,16 +93,13 @@ impl Unpack {
 
     /// Whether it has come upon a stream.
     fn begin(&mut self, text: &Text) -> Result<bool, Unscannable> {
-        static FINDER: LazyLock<Prefilter> = LazyLock::new(|| {
-            Prefilter::new(MatchKind::LeftmostFirst, &MAGICS).expect("none of them is empty")
-        });
         let (bytes, end) = (text.bytes, text.base + text.bytes.len());
         if let Some((outer, inner)) = self.declared.split_last() {
             self.member = (self.at < end)
                 .then(|| Member::new(*outer, self.at, Layer::new(text.depth + ENCODING_DEPTH, inner)));
             return Ok(self.member.is_some());
         }
-        while let Some(span) = FINDER.find(bytes, (text.index(self.at)..bytes.len()).into()) {
+        while let Some(span) = MAGIC_FINDER.find(bytes, (text.index(self.at)..bytes.len()).into()) {
             self.at = text.base + span.start;
             match recognise(&bytes[..span.start], &bytes[span.start..])? {
                 Start::Here(coding, header) => {
@@ -186,6 +186,11 @@ impl Member {
         let settled = self.layer.settled();
         self.feeds.drain(..self.feeds.partition_point(|(_, written)| *written <= settled).saturating_sub(1));
     }
+}
+
+/// Whether a compressed stream may begin anywhere in these bytes.
+pub fn has_magic(bytes: &[u8]) -> bool {
+    MAGIC_FINDER.find(bytes, (0..bytes.len()).into()).is_some()
 }
 
 /// Returns the credit that searching this output takes.

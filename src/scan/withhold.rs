@@ -1,12 +1,12 @@
 //! Takes out of a JSON string what can be neither passed nor overwritten in place: what cannot be scanned, an archive
-//! with a secret in it, and an image or a PDF with one. The string gets shorter, and spaces after its closing quote
+//! with a secret in it, and an attached file with one. The string gets shorter, and spaces after its closing quote
 //! keep the length of the body.
 
 use super::attachments::Attachment;
 use super::json_strings::MIN_STRING;
 use super::layer::{Job, Layer};
 use super::stretches::stretches;
-use super::{Cover, Found};
+use super::{Cover, Found, quoted_archives};
 
 /// Looks at a string up to three times. Each look has its own job, so that a bomb which used up the credit of one does
 /// not make harmless text fail the next.
@@ -85,9 +85,18 @@ struct Examined {
 
 impl Examined {
     fn new(text: &[u8], job: &mut Job) -> Self {
-        let fault = Layer::new(0, &[]).feed_in_pieces(text, true, job).err();
+        let is_packed = |found: &Found| found.cover == Cover::Compressed;
+        let mut fault = Layer::new(0, &[]).feed_in_pieces(text, true, job).err();
         let mut found = std::mem::take(&mut job.found);
-        let has_packed_secret = found.iter().any(|found| found.cover == Cover::Compressed);
+        for bytes in quoted_archives::readings(text) {
+            if fault.is_some() || found.iter().any(is_packed) {
+                break;
+            }
+            fault = Layer::new(0, &[]).feed_in_pieces(&bytes, true, job).err();
+            // A secret that is not compressed was found in the text itself.
+            found.extend(job.found.drain(..).filter(is_packed));
+        }
+        let has_packed_secret = found.iter().any(is_packed);
         let note = match fault {
             Some(fault) => Some(format!("[withheld by egressd: {fault}]")),
             None => has_packed_secret.then(|| "[withheld by egressd: it has a secret]".to_owned()),

@@ -96,8 +96,9 @@ fn base64_in_short_lines_is_withheld_with_its_whole_string() {
 
 #[test]
 fn a_string_of_base64_stays_base64() {
-    let (sent, _) = redact(&json!([format!("data:application/zip;base64,{}", unscannable(0))]), &[]);
-    let encoded = sent[0].as_str().unwrap().strip_prefix("data:application/zip;base64,").unwrap();
+    let tar = BASE64_STANDARD.encode([&b"a.zip\0"[..], &encrypted_zip()].concat());
+    let (sent, _) = redact(&json!([format!("data:application/x-tar;base64,{tar}")]), &[]);
+    let encoded = sent[0].as_str().unwrap().strip_prefix("data:application/x-tar;base64,").unwrap();
     assert!(BASE64_STANDARD.decode(encoded).unwrap().starts_with(NOTE.as_bytes()));
 }
 
@@ -118,6 +119,74 @@ fn an_image_or_a_pdf_with_a_finding_becomes_a_valid_file_of_its_type() {
             let (sent, found) = redact(&attached(&original), &[9000]);
             assert!(sent == attached(file) && found.len() == 1, "{found:?}");
         }
+    }
+}
+
+#[test]
+fn an_office_document_or_a_zip_with_a_finding_becomes_a_valid_file_of_its_type() {
+    let files: [(&str, &[u8]); 4] = [
+        ("xl/workbook.xml word/document.xml", include_bytes!("../attachments/withheld.docx")),
+        ("word/document.xml xl/workbook.xml", include_bytes!("../attachments/withheld.xlsx")),
+        ("ppt/presentation.xml", include_bytes!("../attachments/withheld.pptx")),
+        ("a.txt", include_bytes!("../attachments/withheld.zip")),
+    ];
+    let deflated = zip(0, 8, &compress(Coding::BareDeflate, TOKEN.as_bytes()));
+    for (names, file) in files {
+        for entry in [&deflated, &zip(0, 0, TOKEN.as_bytes()), &encrypted_zip()] {
+            let original =
+                BASE64_STANDARD.encode([entry, &b" "[..], &noise(3000), names.as_bytes(), &[0; 22]].concat());
+            for encoded in [wrapped(&original, 76, "\n"), original] {
+                let (sent, _) = redact(&json!([encoded]), &[900]);
+                assert!(sent == json!([BASE64_STANDARD.encode(file)]), "{names}");
+            }
+        }
+    }
+}
+
+/// Returns the ways in which tools print bytes: as a literal, in octal, in Latin-1, and each of those inside JSON.
+fn quotations(bytes: &[u8]) -> Vec<String> {
+    let octal = |byte: &u8| match byte {
+        b' '..=b'[' | b']'..=b'~' => char::from(*byte).to_string(),
+        _ => format!("\\{byte:03o}"),
+    };
+    let plain = [
+        format!("b'{}'", bytes.escape_ascii()),
+        bytes.iter().map(octal).collect(),
+        bytes.iter().copied().map(char::from).collect(),
+    ];
+    plain.into_iter().flat_map(|text: String| [json!({"output": text}).to_string(), text]).collect()
+}
+
+/// The text is long enough for each archive to have spaces, quotes and backslashes among its bytes.
+fn archives(last_word: &str) -> [Vec<u8>; 4] {
+    let text = format!("{} {last_word}\n", hex::encode(noise(1500)));
+    let packed = |coding| compress(coding, text.as_bytes());
+    [
+        zip(0, 8, &packed(Coding::BareDeflate)),
+        packed(Coding::Gzip),
+        packed(Coding::Deflate),
+        packed(Coding::Zstd),
+    ]
+}
+
+#[test]
+fn a_quoted_archive_with_a_secret_is_withheld() {
+    for text in archives(TOKEN).iter().flat_map(|archive| quotations(archive)) {
+        let (sent, found) = redact(&json!([text, "kept"]), &[700]);
+        let arrived = sent[0].as_str().unwrap();
+        assert!(
+            arrived.contains(NOTE) && arrived.len() < 200 && sent[1] == "kept",
+            "{text:.60} became {arrived:.300}"
+        );
+        assert_eq!(found, ["github_token"], "{text:.60}");
+    }
+}
+
+#[test]
+fn a_quoted_archive_with_no_secret_goes_on_whole() {
+    for text in archives("harmless").iter().flat_map(|archive| quotations(archive)) {
+        let body = json!([text]);
+        assert!(redact(&body, &[700]) == (body.clone(), Vec::new()), "{text:.60}");
     }
 }
 

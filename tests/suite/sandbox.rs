@@ -106,15 +106,8 @@ fn what_cannot_be_run_exits_125_with_the_cause_and_leaves_nothing() {
     }
     rig.run("--out one/data/out", "true").fails(125, "one/data/out");
     rig.run("--allowlist gone.toml", "true").fails(125, "gone.toml");
-    for flags in [
-        "--env NO_SUCH",
-        "--memory 512",
-        "--cpus 0",
-        "--pids 0",
-        "--timeout 5",
-        "--mount one:/two",
-        "--writable",
-    ] {
+    rig.run("--env NO_SUCH", "true").fails(125, "--env NO_SUCH");
+    for flags in ["--memory 512", "--cpus 0", "--pids 0", "--timeout 5", "--mount one:/two", "--writable"] {
         rig.run(flags, "true").fails(2, flags.split(' ').next().unwrap());
     }
 }

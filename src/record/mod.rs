@@ -1,5 +1,6 @@
 //! What is kept of each run. Field names are a promise; docs/sandbox.md has them.
 
+pub mod changes;
 mod store;
 
 use jiff::Timestamp;

@@ -25,6 +25,7 @@ const EXAMPLES: &str = "Examples:
     mut_arg("writable", |flag| flag.hide(true)),
     mut_arg("interactive", |flag| flag.help("Give the agent a terminal [default: if there is one]")),
     mut_arg("workspace", |flag| flag.help("The folder that the agent may change [default: the current git repository, or else the current folder]")),
+    mut_arg("show", |flag| flag.value_name("PATH|NAME").help("Show the agent this file, though it looks like a secret (repeats); with no recipe to start, print the recipe NAME")),
     mut_arg("memory", |flag| flag.help("With /tmp [default: 4GiB]")),
     mut_arg("cpus", |flag| flag.help("A fraction will do [default: all]")),
     mut_arg("pids", |flag| flag.help("Processes and threads [default: 4096]")),
@@ -33,7 +34,7 @@ const EXAMPLES: &str = "Examples:
 )]
 pub struct Args {
     /// The recipe: claude, codex, aider, or one of your config's
-    #[arg(required_unless_present_any = ["list", "show"], conflicts_with_all = ["list", "show"])]
+    #[arg(required_unless_present_any = ["list", "show"], conflicts_with = "list")]
     name: Option<String>,
     /// The agent's own arguments
     #[arg(last = true, value_name = "ARGUMENTS")]
@@ -41,9 +42,6 @@ pub struct Args {
     /// Name the recipes
     #[arg(long, conflicts_with = "show")]
     list: bool,
-    /// Print a recipe, as it would be written in the config
-    #[arg(long, value_name = "NAME")]
-    show: Option<String>,
     /// Print JSON, with --list or --show
     #[arg(long, conflicts_with = "name")]
     json: bool,
@@ -55,8 +53,9 @@ pub struct Args {
 }
 
 pub fn main(args: Args) -> Outcome {
+    let shown = args.flags.files.show.last().map(|name| name.display().to_string());
     let recipes = Recipes::load(&Flags { place: args.flags.shared.place, ..Flags::default() })?;
-    let Some(name) = args.name.as_ref().or(args.show.as_ref()) else {
+    let Some(name) = args.name.as_ref().or(shown.as_ref()) else {
         list(&recipes, args.json)?;
         return Ok(ExitCode::SUCCESS);
     };
@@ -64,7 +63,7 @@ pub fn main(args: Args) -> Outcome {
         let names: Vec<_> = recipes.by_name.keys().map(String::as_str).collect();
         return Err(format!("there is no recipe {name:?}; there are {}", names.join(", ")).into());
     };
-    if args.show.is_none() {
+    if args.name.is_some() {
         return start(name, recipe);
     } else if args.json {
         print_json(recipe)?;

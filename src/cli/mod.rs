@@ -33,6 +33,8 @@ mod review;
 #[cfg(target_os = "linux")]
 mod run;
 mod runs;
+#[cfg(target_os = "linux")]
+mod runs_restore;
 mod runs_text;
 #[cfg(target_os = "linux")]
 mod selftest;
@@ -41,6 +43,8 @@ mod sinks;
 #[cfg(target_os = "linux")]
 mod summary;
 mod token;
+#[cfg(target_os = "linux")]
+mod workspace_text;
 
 use std::error::Error;
 use std::io;

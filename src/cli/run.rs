@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::time::Duration;
 
 use super::output::say;
-use super::{Outcome, summary};
+use super::{Outcome, summary, workspace_text};
 use crate::config::RunFlags;
 use crate::launcher::{self, COULD_NOT_START, Request, Tools};
 use crate::os;
@@ -33,7 +33,7 @@ pub fn start_tool_server(Args { command, mut flags }: Args, tools: Tools) -> Out
 
 /// Sees the run through, prints its summary, and exits with its code.
 pub fn start(request: &Request) -> Outcome {
-    let finished = launcher::run(request)?;
+    let finished = launcher::run(request, workspace_text::announce)?;
     for line in summary::lines(&finished) {
         say(line);
     }

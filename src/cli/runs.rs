@@ -8,6 +8,8 @@ use rustix::process::{Signal, kill_process};
 
 use super::output::{inert, print, print_json, say};
 use super::remote::Where;
+#[cfg(target_os = "linux")]
+use super::runs_restore;
 use super::runs_text::{describe, headline};
 use super::{Outcome, operator, state_dir};
 use crate::record::{Record, Store, Stored};
@@ -22,6 +24,15 @@ pub enum Command {
     Show(One),
     /// End a run, and wait until nothing of it is left; `last` is the newest that is running
     Stop(One),
+    /// Accept the changes that a run held back, or all those of a run with --review
+    #[cfg(target_os = "linux")]
+    Apply(runs_restore::Apply),
+    /// Take back a run's changes to files and git; a second undo brings them back
+    #[cfg(target_os = "linux")]
+    Undo(runs_restore::Run),
+    #[cfg(target_os = "linux")]
+    #[command(hide = true)]
+    Recover(runs_restore::Run),
 }
 
 #[derive(clap::Args)]
@@ -58,6 +69,12 @@ pub fn main(command: Command) -> Outcome {
         Command::List(args) => list(args),
         Command::Show(args) => show(args),
         Command::Stop(args) => stop(args),
+        #[cfg(target_os = "linux")]
+        Command::Apply(args) => runs_restore::apply(args),
+        #[cfg(target_os = "linux")]
+        Command::Undo(args) => runs_restore::undo(args),
+        #[cfg(target_os = "linux")]
+        Command::Recover(args) => runs_restore::recover(args),
     }
 }
 

@@ -45,7 +45,7 @@ pub fn describe(record: &Record) -> io::Result<()> {
         &format!("{}{}", state(record), or_nothing(&record.detail.as_ref().map(|why| format!(": {why}")))),
     )?;
 
-    let record::Limits { memory, cpus, pids, scratch, timeout } = &record.limits;
+    let record::Limits { memory, cpus, pids, scratch, growth, timeout } = &record.limits;
     let mebibytes = |bytes: u64| format!("{} MiB", (bytes as f64 / 10_485.76).round() / 100.0);
     for (limit, by) in [
         (format!("memory {}", mebibytes(memory.value)), &memory.enforced_by),
@@ -55,6 +55,9 @@ pub fn describe(record: &Record) -> io::Result<()> {
         (format!("timeout {} s", timeout.value), &timeout.enforced_by),
     ] {
         row("limit", &by.as_ref().map_or(limit.clone(), |by| format!("{limit}, by {by}")))?;
+    }
+    if let Some(growth) = growth {
+        row("limit", &format!("growth {}", mebibytes(growth.value)))?;
     }
     for mount in &record.mounts {
         row(

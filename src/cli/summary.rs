@@ -1,12 +1,12 @@
 //! The closing words of a run: what was refused or stripped, what would allow it, and how it ended.
 
-use super::hint;
-use super::output::{counted, inert};
+use super::output::inert;
+use super::{hint, workspace_text};
 use crate::config::PresetIndex;
 use crate::launcher::Finished;
 
 /// None if nothing was in the way.
-pub fn lines(Finished { record, tally, warnings }: &Finished) -> Vec<String> {
+pub fn lines(Finished { record, tally, history, warnings }: &Finished) -> Vec<String> {
     let times = |count: u64| if count == 1 { String::new() } else { format!(" ({count} times)") };
     let see_log = format!("see `egressd log show --run {}`", record.id);
     let presets = PresetIndex::default();
@@ -18,12 +18,7 @@ pub fn lines(Finished { record, tally, warnings }: &Finished) -> Vec<String> {
     if tally.other_remarks > 0 {
         lines.push(format!("and {} more; {see_log}", tally.other_remarks));
     }
-    if record.files_changed > 0 {
-        lines.push(format!(
-            "{} changed in the workspace; {see_log}",
-            counted(record.files_changed, "file", "files")
-        ));
-    }
+    lines.extend(workspace_text::closing_lines(history, &record.id));
     // Only the ending's words can be several lines of our own, such as the faults of a config.
     let ending = record.detail.iter().flat_map(|detail| detail.lines().map(String::from));
     lines

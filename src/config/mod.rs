@@ -42,7 +42,7 @@ pub use problem::{Place, Problem, Problems};
 pub use recipes::{Recipe, Recipes, SettingsFile};
 pub use run_flags::{LimitFlags, RunFlags, Variable};
 pub use schema::{FileKind, schema};
-pub use settings::Settings;
+pub use settings::{Settings, hold_file};
 pub use stamps::Stamps;
 pub use values::{
     TypedHost, parse_count, parse_duration, parse_host, parse_logged_host, parse_method, parse_moment,

@@ -77,19 +77,28 @@ pub struct FileFlags {
     /// Show this folder at its own path and at /workspace, and start there, or here if this is within it
     #[arg(long, value_name = "DIR")]
     pub workspace: Option<PathBuf>,
-    /// Let the command change the workspace, but for .git/hooks, .git/config and policy files
+    /// Let the command change the workspace; `runs diff` shows its changes, and `runs undo` takes them back
     #[arg(long)]
     pub writable: bool,
-    /// Show this file or folder as empty (repeats)
+    /// Let no change land until `runs apply`
+    #[arg(long)]
+    pub review: bool,
+    /// Show this file or folder as empty; it may be a glob, and need not exist yet (repeats)
     #[arg(long, value_name = "PATH")]
     pub hide: Vec<PathBuf>,
+    /// Show this file, though it looks like a secret, as .env does; it may be a glob (repeats)
+    #[arg(long, value_name = "PATH")]
+    pub show: Vec<PathBuf>,
+    /// Hold back changes to these files too, until `runs apply`; the pattern is a line of .gitignore (repeats)
+    #[arg(long, value_name = "PATTERN")]
+    pub hold: Vec<String>,
     /// Hash this file or folder, and show it read-only at /inputs/NAME (repeats)
     #[arg(long, value_name = "PATH")]
     pub input: Vec<PathBuf>,
     /// The same, and once the command opens it, only entries whose `after_sensitive` says so still work (repeats)
     #[arg(long, value_name = "PATH")]
     pub sensitive: Vec<PathBuf>,
-    /// Show this at the same path, read-only unless it ends in :rw (repeats)
+    /// Show this at the same path, read-only unless it ends in :rw; with :direct it is writable and unguarded (repeats)
     #[arg(long, value_name = "PATH[:rw]", value_parser = parse_mount)]
     pub mount: Vec<MountFlag>,
     /// Show this program of your PATH too, if you have it, as the command itself is shown (repeats)
@@ -115,6 +124,9 @@ pub struct LimitFlags {
     /// Disk for /scratch [default: 1GiB, or 10GiB if interactive]
     #[arg(long, value_name = "SIZE", value_parser = |text: &str| parse_at_least(text, MIN_SCRATCH, "64KiB"))]
     pub scratch: Option<u64>,
+    /// How much each writable folder may grow [default: as --scratch]
+    #[arg(long, value_name = "SIZE", value_parser = |text: &str| parse_at_least(text, MIN_SCRATCH, "64KiB"))]
+    pub growth: Option<u64>,
     /// By the wall clock [default: 10m, or 12h if interactive]
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     pub timeout: Option<Duration>,
@@ -133,13 +145,15 @@ pub struct Variable {
 pub struct MountFlag {
     pub path: PathBuf,
     pub writable: bool,
+    /// Whether the sandbox gets the folder itself, in place of a guarded copy.
+    pub is_direct: bool,
 }
 
 #[derive(Debug, thiserror::Error)]
 enum InvalidFlag {
     #[error("the name is empty")]
     EmptyName,
-    #[error("a mount keeps its path, and only :rw or :ro may follow it")]
+    #[error("a mount keeps its path, and only :rw, :ro or :direct may follow it")]
     MountMode,
     #[error("{0}")]
     Size(String),
@@ -159,11 +173,11 @@ fn parse_variable(text: &str) -> Result<Variable, InvalidFlag> {
 
 fn parse_mount(text: &str) -> Result<MountFlag, InvalidFlag> {
     match text.rsplit_once(':').map(|(path, mode)| (path, mode.to_lowercase())) {
-        Some((path, mode)) if mode == "rw" || mode == "ro" => {
-            Ok(MountFlag { path: path.into(), writable: mode == "rw" })
+        Some((path, mode)) if ["rw", "ro", "direct"].contains(&&*mode) => {
+            Ok(MountFlag { path: path.into(), writable: mode != "ro", is_direct: mode == "direct" })
         }
         Some(_) if !Path::new(text).exists() => Err(InvalidFlag::MountMode),
-        _ => Ok(MountFlag { path: text.into(), writable: false }),
+        _ => Ok(MountFlag { path: text.into(), writable: false, is_direct: false }),
     }
 }
 

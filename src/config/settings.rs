@@ -95,6 +95,11 @@ fn find_file() -> Option<PathBuf> {
     folders.map(|folder| folder.join("egressd.toml")).find(|path| path.symlink_metadata().is_ok())
 }
 
+/// The user's own additions to the list of files that a run's changes to are held back. It need not exist.
+pub fn hold_file() -> Option<PathBuf> {
+    user_folder("XDG_CONFIG_HOME", ".config").map(|folder| folder.join("hold.txt"))
+}
+
 fn user_folder(variable: &str, under_home: &str) -> Option<PathBuf> {
     let candidates =
         [env::var_os(variable).map(PathBuf::from), env::home_dir().map(|home| home.join(under_home))];

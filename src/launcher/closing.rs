@@ -10,8 +10,9 @@ use jiff::Timestamp;
 use super::out::Out;
 use super::script::{Script, Source};
 use super::streams::Streams;
-use super::{COULD_NOT_START, Finished, LAST_OUTPUT, Run};
+use super::{COULD_NOT_START, Finished, LAST_OUTPUT, Run, changes};
 use crate::audit::RunEnd;
+use crate::record::changes::History;
 use crate::record::{Outcome, Record, Running};
 use crate::sandbox::{Folder, Plan};
 
@@ -45,9 +46,8 @@ impl Run<'_> {
             .extend(carried.first_fault.map(|fault| format!("--out left {count} behind, such as {fault}")));
     }
 
-    pub async fn finish(self) -> (Finished, Running) {
-        let Self { request, mut gateway, mut record, running, masking, copy, changes, mut warnings, .. } =
-            self;
+    pub async fn finish(self, history: History) -> (Finished, Running) {
+        let Self { request, mut gateway, mut record, running, masking, copy, mut warnings, .. } = self;
         masking.apply(&mut record);
         let tally = gateway.settle().await;
         if let Some(why) = gateway.tool_failure.take() {
@@ -65,11 +65,8 @@ impl Run<'_> {
                     .into(),
             );
         }
-        (record.files_changed, record.ended) = (changes.count, Some(Timestamp::now()));
-        let steers_git = |path| {
-            format!("{path} changed, and can make git run a program; read it before you use git there")
-        };
-        warnings.extend(changes.git_controls.iter().map(steers_git));
+        record.files_changed = history.landed.count_files();
+        record.ended = Some(Timestamp::now());
 
         let record_sha256 = running.end(&record).inspect_err(|fault| warnings.push(fault.to_string())).ok();
         if let Some(Err(error)) =
@@ -79,10 +76,13 @@ impl Run<'_> {
         }
         let outcome = record.outcome.map_or("", Outcome::as_str).into();
         let end = RunEnd { outcome, exit_code: record.exit_code, record_sha256 };
-        if let Err(fault) = gateway.end(&changes.events(), end, record.detail.clone()).await {
+        let workspace = request.workspace.as_ref().and_then(|(path, _)| path.canonicalize().ok());
+        if let Err(fault) =
+            gateway.end(&changes::events(&history, workspace.as_deref()), end, record.detail.clone()).await
+        {
             warnings.push(fault.to_string());
         }
-        (Finished { record, tally, warnings }, running)
+        (Finished { record, tally, history, warnings }, running)
     }
 }
 

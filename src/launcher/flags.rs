@@ -7,8 +7,9 @@ use std::time::Duration;
 
 use super::{Failure, Request};
 use crate::audit::{Actor, Id};
-use crate::config::{Flags, LimitFlags, RunFlags};
+use crate::config::{self, Flags, LimitFlags, RunFlags};
 use crate::credential::Subscription;
+use crate::run::workspace::Options as Guarding;
 use crate::run::{Launch, read_secret, read_variable};
 use crate::sandbox::{Limits, Runtime};
 
@@ -21,6 +22,17 @@ impl Request {
         let writable_mounts = files.mount.iter().filter(|mount| mount.writable).map(|mount| &mount.path);
         let mut secrets = flags.secret.iter().map(|text| read_secret(text)).collect::<Result<Vec<_>, _>>()?;
         secrets.extend(launch.iter().flat_map(|launch| launch.secrets.clone()));
+        let limits = limits(&flags.limits, flags.interactive || launch.is_some());
+        let direct_mounts = files.mount.iter().filter(|mount| mount.is_direct);
+        let guarding = Guarding {
+            hide: files.hide,
+            show: files.show,
+            hold: files.hold,
+            hold_file: config::hold_file(),
+            direct: direct_mounts.flat_map(|mount| mount.path.canonicalize()).collect(),
+            is_review: files.review,
+            max_growth: flags.limits.growth.unwrap_or(limits.scratch),
+        };
         Ok(Self {
             actor: Actor { agent, run: Some(run), session: flags.session.map(Arc::from), client: None },
             flags: Flags {
@@ -38,10 +50,10 @@ impl Request {
             variables: flags.env.into_iter().map(read_variable).collect::<Result<_, _>>()?,
             is_interactive: flags.interactive,
             unfiltered_terminal: flags.unfiltered_terminal,
-            limits: limits(&flags.limits, flags.interactive || launch.is_some()),
-            workspace: files.workspace.map(|path| (path, files.writable)),
+            limits,
+            workspace: files.workspace.map(|path| (path, files.writable || files.review)),
             mounts: files.mount.into_iter().map(|mount| (mount.path, mount.writable)).collect(),
-            hide: files.hide,
+            guarding,
             inputs: files.input,
             sensitive: files.sensitive,
             out: files.out,

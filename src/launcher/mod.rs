@@ -30,10 +30,11 @@ pub use request::{Request, Tools};
 
 use crate::daemon::attach::{self, Tally};
 use crate::os::{self, At};
+use crate::record::changes::History;
 use crate::record::{Hashed, Mount, Record, Running, Store};
+use crate::run::workspace::{Notices, Workspaces};
 use crate::run::{Home, show_programs};
 use crate::sandbox::{Ending, Folder, INPUTS, Plan, Remains, Sandbox, Share};
-use changes::{Changes, Snapshot};
 use link::Link;
 use masking::Masking;
 use out::Out;
@@ -56,12 +57,15 @@ type Failure = Box<dyn std::error::Error>;
 pub struct Finished {
     pub record: Record,
     pub tally: Tally,
+    /// What it changed in the user's folders.
+    pub history: History,
     /// What else the user should know. It may quote the agent.
     pub warnings: Vec<String>,
 }
 
 /// Fails only if there is nowhere to keep a record. Call it on the main thread.
-pub fn run(request: &Request) -> Result<Finished, Failure> {
+/// `announce` is called before the command starts.
+pub fn run(request: &Request, announce: fn(&Notices)) -> Result<Finished, Failure> {
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
         let signals = Signals::new()?;
         let gateway = Link::open(request).await?;
@@ -70,7 +74,7 @@ pub fn run(request: &Request) -> Result<Finished, Failure> {
         let masking = Masking::new(request);
         masking.apply(&mut record);
         let running = store.begin(&record)?;
-        let (copy, changes, warnings) = Default::default();
+        let workspaces = Workspaces::new(&gateway.place.state_dir, &record.id);
         let mut run = Run {
             request,
             gateway,
@@ -79,9 +83,11 @@ pub fn run(request: &Request) -> Result<Finished, Failure> {
             running,
             record,
             masking,
-            copy,
-            changes,
-            warnings,
+            workspaces,
+            announce,
+            copy: None,
+            keep_days: None,
+            warnings: Vec::new(),
             home: None,
         };
 
@@ -89,12 +95,19 @@ pub fn run(request: &Request) -> Result<Finished, Failure> {
             Ok(mut folder) => (run.see_through(&mut folder).await, Some(folder)),
             Err(fault) => (Err(fault.into()), None),
         };
+        // While the folder exists, a janitor does this if the launcher is killed.
+        let mut report = run.workspaces.finish(run.keep_days);
+        run.warnings.append(&mut report.warnings);
         let sweeping = tokio::task::spawn_blocking(|| drop(folder));
         let (end, mut remains) =
             ended.unwrap_or_else(|fault| (End::NotStarted(fault.to_string()), Remains::default()));
+        let end = match (end, report.stop) {
+            (End::Reported(Ending { breach: None, .. }), Some(stop)) => End::Workspace(stop),
+            (end, _) => end,
+        };
         let exit = remains.exit.take();
         verdict::enter(&mut run.record, end, remains);
-        let (finished, _running) = run.finish().await;
+        let (finished, _running) = run.finish(report.history).await;
         for work in exit.into_iter().chain([sweeping]) {
             work.await?;
         }
@@ -112,7 +125,10 @@ struct Run<'a> {
     masking: Masking,
     /// For `--record`.
     copy: Option<File>,
-    changes: Changes,
+    workspaces: Workspaces,
+    announce: fn(&Notices),
+    /// How long the gateway keeps its log, once it has said.
+    keep_days: Option<u64>,
     /// The home of a launch, which is in use for as long as this is held.
     home: Option<Home>,
     warnings: Vec<String>,
@@ -132,8 +148,6 @@ impl Run<'_> {
             number = self.signals.next() => return Ok((End::Signal(number), Remains::default())),
         };
         let script = self.describe(&plan, folder, &sandbox);
-        let workspace = plan.workspace_share().filter(|share| share.writable);
-        let before = workspace.map(|share| Snapshot::take(&share.source));
         let out = match self.begin(&plan, folder, &mut sandbox).await {
             Ok(out) => out,
             Err(fault) => {
@@ -151,7 +165,6 @@ impl Run<'_> {
         drop(raw);
 
         self.keep_streams(&streams, script);
-        self.changes = before.map(Snapshot::compare).unwrap_or_default();
         match out {
             Some(out) if matches!(end, End::NotStarted(_) | End::Died { has_started: false }) => {
                 out.abandon()
@@ -162,7 +175,7 @@ impl Run<'_> {
         Ok((end, remains.inspect_err(|fault| self.warnings.push(fault.to_string())).unwrap_or_default()))
     }
 
-    fn plan(&mut self, folder: &Folder) -> Result<Plan, Failure> {
+    fn plan(&mut self, folder: &mut Folder) -> Result<Plan, Failure> {
         self.request.check_links()?;
         if let Some(path) = &self.request.record {
             self.copy = Some(File::create(path).at("write the record to", path)?);
@@ -182,6 +195,11 @@ impl Run<'_> {
         };
         self.record.mounts = plan.shares.iter().map(mount).collect();
         self.copy_inputs(&mut plan, folder)?;
+        let mut notices = self.workspaces.prepare(&mut plan, folder, &self.request.guarding)?;
+        notices
+            .unmatched
+            .retain(|path| !self.request.launch.as_ref().is_some_and(|launch| launch.hides(path)));
+        (self.announce)(&notices);
         if self.request.out.is_some() {
             folder.make_writable_dir("scratch/out")?;
         }
@@ -261,7 +279,9 @@ impl Run<'_> {
         self.watch_inputs(folder, sandbox)?;
         let out = self.request.out.as_deref().map(Out::open).transpose()?;
         sandbox.begin(plan, folder, bundle).await?;
+        self.workspaces.start()?;
         self.store.keep_only(keep_days);
+        self.keep_days = Some(keep_days);
         Ok(out)
     }
 

@@ -1,7 +1,7 @@
 //! A run as the user asks for it, and the plan and the record that follow from that.
 
 use std::ffi::OsString;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Component, PathBuf};
 
 use jiff::Timestamp;
 
@@ -13,7 +13,8 @@ use crate::daemon::attach::{Place, Wrapping};
 use crate::os::{self, At};
 use crate::record::{self, Limit, Record};
 use crate::run::Launch;
-use crate::sandbox::{Held, Limits, Plan, Runtime, Share, WORKSPACE};
+use crate::run::workspace::Options as Guarding;
+use crate::sandbox::{Held, Limits, Plan, Runtime, Share};
 
 pub struct Request {
     pub actor: Actor,
@@ -33,7 +34,8 @@ pub struct Request {
     /// Like each mount, with whether it is writable.
     pub workspace: Option<(PathBuf, bool)>,
     pub mounts: Vec<(PathBuf, bool)>,
-    pub hide: Vec<PathBuf>,
+    /// How the workspace and the mounts are guarded.
+    pub guarding: Guarding,
     pub inputs: Vec<PathBuf>,
     pub sensitive: Vec<PathBuf>,
     pub out: Option<PathBuf>,
@@ -56,7 +58,6 @@ pub enum Tools {
 impl Request {
     pub fn plan(&self, place: &Place) -> Result<Plan, Failure> {
         let mut shares = Vec::new();
-        let workspace = self.workspace.as_ref().map(|(path, _)| workspace::find(path)).transpose()?;
         for (path, writable) in &self.mounts {
             let source = path.canonicalize().at("find the mount", path)?;
             let goes_up = path.components().any(|step| step == Component::ParentDir);
@@ -65,9 +66,6 @@ impl Request {
         }
 
         let mut hidden: Vec<_> = place.secrets.iter().filter_map(|path| path.canonicalize().ok()).collect();
-        for path in &self.hide {
-            hidden.extend(find_hidden(path, workspace.as_deref())?);
-        }
         hidden.extend(self.login.iter().flat_map(|login| login.file.canonicalize()));
         let login = self.login.as_ref().map(Login::stand_in).transpose()?.unwrap_or_default();
         let stand_ins = self.secrets.iter().map(|offer| (offer.variable.clone(), offer.stand_in()));
@@ -92,12 +90,16 @@ impl Request {
                 .cloned()
                 .collect(),
             shares,
+            copies: Vec::new(),
+            git_mounts: Vec::new(),
             home: None,
             workspace: None,
             start_in: None,
             links: Vec::new(),
             hidden,
         };
+        let workspace = self.workspace.as_ref().map(|(path, _)| workspace::find(path)).transpose()?;
+        plan.hidden.extend(self.guarding.existing_hidden_paths(workspace.as_deref()));
         if let Some((path, writable)) = &self.workspace {
             workspace::add(&mut plan, path, *writable)?;
         }
@@ -165,6 +167,10 @@ impl Request {
         }
     }
 
+    fn writes_to_host(&self) -> bool {
+        self.workspace.iter().chain(&self.mounts).any(|(_, writable)| *writable)
+    }
+
     pub fn recorded_limits(&self, held: Option<Held>) -> record::Limits {
         let Limits { memory, cpus, pids, scratch, timeout, .. } = self.limits;
         let by = |is_held: fn(Held) -> bool| {
@@ -175,6 +181,9 @@ impl Request {
             cpus: Limit { value: cpus, enforced_by: by(|held| held.cpus) },
             pids: Limit { value: pids, enforced_by: by(|held| held.pids) },
             scratch: Limit { value: scratch, enforced_by: by(|_| false) },
+            growth: self
+                .writes_to_host()
+                .then(|| Limit { value: self.guarding.max_growth, enforced_by: by(|_| false) }),
             timeout: Limit { value: timeout.as_secs_f64(), enforced_by: by(|_| false) },
         }
     }
@@ -182,17 +191,4 @@ impl Request {
 
 pub fn words(command: &[OsString]) -> Vec<String> {
     command.iter().map(|word| word.to_string_lossy().into()).collect()
-}
-
-/// A person may mean it from here, from the workspace, or as the sandbox sees it. Each that exists is hidden.
-fn find_hidden(path: &Path, workspace: Option<&Path>) -> Result<Vec<PathBuf>, Failure> {
-    let in_workspace =
-        workspace.map(|workspace| workspace.join(path.strip_prefix(WORKSPACE).unwrap_or(path)));
-    let found: Vec<_> =
-        in_workspace.into_iter().chain([path.into()]).flat_map(|path| path.canonicalize()).collect();
-    if found.is_empty() {
-        // A misspelt name must not leave the file in view.
-        return Err(format!("there is no {} to hide", path.display()).into());
-    }
-    Ok(found)
 }

@@ -3,6 +3,7 @@
 use super::COULD_NOT_START;
 use super::watch::End;
 use crate::record::{Outcome, Record, Stopper};
+use crate::run::workspace::Stop;
 use crate::sandbox::{Breach, Ending, Remains};
 
 const TIMED_OUT: u8 = 124;
@@ -16,6 +17,17 @@ pub fn enter(record: &mut Record, end: End, remains: Remains) {
     let breach = match end {
         End::Reported(Ending { code, breach: None }) => return set(record, Outcome::Exited, code, None),
         End::Reported(Ending { breach: Some(breach), .. }) => breach,
+        End::Workspace(Stop::Growth(folder)) => {
+            record.stopped_by = Some(Stopper::Growth);
+            let folder = folder.display();
+            let detail = format!(
+                "the run was killed: {folder} grew past its limit, and the excess did not land; --growth allows more"
+            );
+            return set(record, Outcome::Stopped, KILLED, Some(detail));
+        }
+        End::Workspace(Stop::Fault(folder, error)) => {
+            Breach::Fault(format!("cannot keep {} in step with its copy: {error}", folder.display()))
+        }
         End::Overdue => Breach::Timeout,
         End::Died { .. } if remains.ran_out_of_memory => Breach::Memory,
         End::Died { has_started: true } => Breach::Fault(with_last_words("the sandbox died")),

@@ -11,6 +11,7 @@ use super::terminal::{self, Raw};
 use crate::daemon::StopSignals;
 use crate::daemon::attach::{Reply, Request};
 use crate::os::{self, Stop};
+use crate::run::workspace;
 use crate::sandbox::{Breach, Ending, Notice, Order, Report, Sandbox};
 
 /// The sandbox keeps the time itself, which lets its last output through. This is for one that does not.
@@ -24,6 +25,8 @@ pub enum End {
     NotStarted(String),
     Signal(u8),
     Overdue,
+    /// A writable folder called for it.
+    Workspace(workspace::Stop),
     /// A tool server that stayed when its input was closed.
     Dismissed,
     /// It went without a word, before or after the command had begun.
@@ -74,7 +77,7 @@ impl Run<'_> {
         streams: &mut Streams,
         mut raw: Option<&mut Raw>,
     ) -> std::io::Result<End> {
-        let Self { request, gateway, signals, warnings, .. } = self;
+        let Self { request, gateway, signals, warnings, workspaces, .. } = self;
         let mut resized = signal(SignalKind::window_change())?;
         let mut told_to_stop = signal(SignalKind::from_raw(libc::SIGTSTP))?;
         let mut deadline = Instant::now() + START_PATIENCE;
@@ -129,6 +132,7 @@ impl Run<'_> {
                         has_gateway = false;
                     }
                 },
+                stop = workspaces.stop() => return Ok(End::Workspace(stop)),
                 _ = resized.recv() => sandbox.order(Order::Resize(terminal::size())),
                 _ = told_to_stop.recv(), if has_started => {
                     is_stopping = true;

@@ -9,6 +9,7 @@ mod slow_lock;
 mod socket;
 mod text;
 
+use std::io::BufRead;
 use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
@@ -79,6 +80,17 @@ pub fn find_program_outside(name: &str, untrusted: &[PathBuf]) -> Option<PathBuf
 
 pub fn sha256(bytes: &[u8]) -> String {
     hex::encode(aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, bytes))
+}
+
+pub fn sha256_of_file(file: std::fs::File) -> std::io::Result<String> {
+    let mut hash = aws_lc_rs::digest::Context::new(&aws_lc_rs::digest::SHA256);
+    let mut reader = std::io::BufReader::new(file);
+    while let chunk @ [_, ..] = reader.fill_buf()? {
+        hash.update(chunk);
+        let length = chunk.len();
+        reader.consume(length);
+    }
+    Ok(hex::encode(hash.finish()))
 }
 
 pub fn random<const N: usize>() -> [u8; N] {

@@ -70,6 +70,9 @@ pub struct Limits {
     pub cpus: Limit<f64>,
     pub pids: Limit<u64>,
     pub scratch: Limit<u64>,
+    /// Bytes. None unless the run had a writable folder.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub growth: Option<Limit<u64>>,
     /// Seconds.
     pub timeout: Limit<f64>,
 }
@@ -105,6 +108,8 @@ pub enum Outcome {
 pub enum Stopper {
     Pids,
     Scratch,
+    /// A writable folder grew past its limit.
+    Growth,
     Signal,
     /// The sandbox or its launcher died, or a protection was lost.
     Fault,

@@ -59,13 +59,6 @@ impl Launch {
         let has_own_provider =
             flags.env.iter().any(|variable| recipe.provider_variables.contains(&variable.name));
 
-        // A recipe serves many projects, and not each has the files that it hides.
-        let workspace = flags.files.workspace.clone().unwrap_or_default();
-        let is_from_recipe = |path: &Path| recipe.flags.list("hide").iter().any(|hidden| path == hidden);
-        flags
-            .files
-            .hide
-            .retain(|path| !is_from_recipe(path) || path.exists() || workspace.join(path).exists());
         Ok(Self {
             name: name.into(),
             recipe,
@@ -76,6 +69,11 @@ impl Launch {
             keeps_home,
             is_fresh,
         })
+    }
+
+    /// Whether the recipe itself hides this path. A recipe serves many projects, and not each has that file.
+    pub fn hides(&self, path: &Path) -> bool {
+        self.recipe.flags.list("hide").iter().any(|hidden| path == hidden)
     }
 
     /// Completes a plan whose command is only the user's own arguments. The home is in use until it is dropped.

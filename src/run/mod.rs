@@ -6,6 +6,7 @@ mod launch;
 mod programs;
 mod project;
 mod untrusted;
+pub mod workspace;
 
 pub use home::Home;
 pub use keys::{read_secret, read_variable};

@@ -9,7 +9,7 @@ use rustix::process::geteuid;
 
 use super::Share;
 use super::janitor::Janitor;
-use super::sweep::{self, Leftovers};
+use super::sweep::{self, Leftovers, UnfinishedRun};
 use crate::os::{self, At, FileError, set_mode};
 
 pub(super) const NOBODY: u32 = 65534;
@@ -84,6 +84,12 @@ impl Folder {
     pub(super) fn write(&self, name: &str, content: impl AsRef<[u8]>) -> Result<PathBuf, FileError> {
         let path = self.path.join(name);
         append(&path, content).and_then(|()| set_mode(&path, 0o644)).at("write", &path).map(|()| path)
+    }
+
+    /// Has the janitor land the run's last changes if the launcher is killed.
+    pub fn finish_after_kill(&mut self, state: &Path, run: &str) -> Result<(), FileError> {
+        let unfinished = UnfinishedRun { state: os::absolute(state), id: run.into() };
+        self.leave(|leftovers| leftovers.unfinished = Some(unfinished))
     }
 
     /// Notes something for removal. Call it before making the thing.

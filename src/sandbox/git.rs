@@ -13,6 +13,7 @@ const SECRET_KEYS: [&str; 6] = ["extraheader", "password", "pass", "smtppass", "
 const SHORTEST_TOKEN: usize = 20;
 
 /// One line of git's config, such as `user.name`.
+#[derive(Clone, PartialEq, Eq)]
 pub struct GitSetting {
     pub key: String,
     pub value: String,
@@ -20,13 +21,24 @@ pub struct GitSetting {
 
 pub fn config_text(settings: &[GitSetting]) -> String {
     let mut text = String::new();
+    let mut last_header = String::new();
     for GitSetting { key, value } in settings {
-        if let Some((section, name)) = key.split_once('.') {
-            let value = value.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
-            text += &format!("[{section}]\n\t{name} = \"{value}\"\n");
+        let Some((path, name)) = key.rsplit_once('.') else { continue };
+        let header = match path.split_once('.') {
+            Some((section, subsection)) => format!("[{section} {}]\n", quoted(subsection)),
+            None => format!("[{path}]\n"),
+        };
+        if header != last_header {
+            text += &header;
+            last_header = header;
         }
+        text += &format!("\t{name} = {}\n", quoted(value));
     }
     text
+}
+
+fn quoted(text: &str) -> String {
+    format!("\"{}\"", text.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n"))
 }
 
 /// Whether a path is the config of a repository, a submodule or a worktree.
@@ -45,7 +57,7 @@ pub fn without_credentials(config: &Path) -> Option<String> {
     (clean != text).then_some(clean)
 }
 
-fn remove_credentials(text: &str) -> String {
+pub fn remove_credentials(text: &str) -> String {
     let mut clean = String::new();
     let mut is_continued_secret = false;
     for line in text.split_inclusive('\n') {

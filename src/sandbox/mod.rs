@@ -29,9 +29,10 @@ use std::path::PathBuf;
 pub use addresses::{MADE_UP, NO_PROXY, PROXY, from_loopback, own_addresses};
 pub use engine::BlankImage;
 pub use folder::Folder;
-pub use git::GitSetting;
+pub use git::{GitSetting, config_text as git_config_text, remove_credentials as remove_git_credentials};
 pub use plan::{
-    Held, INPUTS, Limits, Plan, Runtime, SCRATCH, Share, Symlink, WORKSPACE, is_reserved, is_system_path,
+    BORROWED_GIT, Held, INPUTS, Limits, Plan, PrivateCopy, Runtime, SCRATCH, Share, Symlink, WORKSPACE,
+    is_reserved, is_system_path,
 };
 pub use protocol::{Breach, Bypass, Ending, Network, Notice, Order, Protocol, Report, Stream, WindowSize};
 pub use runtime::Remains;

@@ -13,6 +13,8 @@ pub const SCRATCH: &str = "/scratch";
 pub const INPUTS: &str = "/inputs";
 /// A second name for the workspace, which is at its own path.
 pub const WORKSPACE: &str = "/workspace";
+/// Where the sandbox has the objects of the host's git repositories, read-only.
+pub const BORROWED_GIT: &str = "/run/egressd/git";
 /// The host's folders that bubblewrap shows. An image has its own.
 pub(super) const SYSTEM_FOLDERS: [&str; 8] =
     ["/usr", "/etc", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32"];
@@ -47,6 +49,10 @@ pub struct Plan {
     pub limits: Limits,
     /// In the order of their targets.
     pub shares: Vec<Share>,
+    /// The copies that are shown in place of each share at or beneath their original.
+    pub copies: Vec<PrivateCopy>,
+    /// What git needs beside those copies. These are shown as they are.
+    pub git_mounts: Vec<Share>,
     /// A folder of the host's to use as the home, in place of an empty one.
     pub home: Option<PathBuf>,
     /// The target of the share that is the workspace.
@@ -90,6 +96,12 @@ pub struct Share {
     pub writable: bool,
 }
 
+/// A copy of one of the host's folders, which has none of what is hidden.
+pub struct PrivateCopy {
+    pub original: PathBuf,
+    pub path: PathBuf,
+}
+
 /// A symbolic link in the sandbox. A container gets only those that lead to a share, as a second mount of it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Symlink {
@@ -124,6 +136,19 @@ pub(super) fn overlap(one: &Path, other: &Path) -> bool {
 impl Plan {
     pub fn workspace_share(&self) -> Option<&Share> {
         self.shares.iter().find(|share| Some(&share.target) == self.workspace.as_ref())
+    }
+
+    /// Whether a share is free of the faults that would keep the sandbox from being made.
+    pub fn may_show(&self, share: &Share) -> bool {
+        super::shares::check(share, self).is_ok()
+    }
+
+    /// Where a path of the host's is in a private copy, if it is in one.
+    pub(super) fn in_copy(&self, path: &Path) -> Option<PathBuf> {
+        let copied = |copy: &PrivateCopy| {
+            Some(copy.path.join(path.strip_prefix(&copy.original).ok()?).components().collect())
+        };
+        self.copies.iter().find_map(copied)
     }
 
     /// The host's folders that this run or an earlier one may have written. No runtime is started from them.

@@ -1,14 +1,12 @@
 //! The mounts that show the user's files, and those laid over them to hide some or keep them read-only.
 
 use std::collections::BTreeMap;
-use std::fs;
-use std::os::unix::fs::{MetadataExt, chown};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::FileType;
 
 use super::plan::{INPUTS, KERNEL_FOLDERS, OWN_FOLDERS, SCRATCH, overlap};
-use super::{Error, Folder, Plan, Share, git};
+use super::{Error, Folder, OWN_FILES, Plan, Share, git};
 use crate::os::{self, At, Locked, UntrustedFolder};
 
 #[derive(Default)]
@@ -37,17 +35,14 @@ pub fn mounts(plan: &Plan, folder: &mut Folder) -> Result<Mounts, Error> {
         mounts.list.push(Share { source: folder.inputs(), target: INPUTS.into(), writable: false });
     }
     let Plan { shares, hidden, .. } = plan;
-    // Gathered from every share, since a mount within the workspace may show the workspace's own `.git`.
-    let mut read_only = plan.policy_files.clone();
     for share in shares {
         check(share, plan)?;
-        if share.writable {
-            read_only.extend(git_controls(&share.source)?);
-        }
     }
     for (index, share) in shares.iter().enumerate() {
-        let covers = covers(share, hidden, &read_only)?;
-        let staged = folder.stage(share);
+        let copy = plan.in_copy(&share.source);
+        let covers = covers(share, plan, copy.is_some())?;
+        let is_copy = copy.is_some();
+        let staged = folder.stage(&Share { source: copy.unwrap_or(share.source.clone()), ..share.clone() });
         mounts.list.push(Share { source: staged.clone(), ..share.clone() });
         let mut outer: Vec<(&Path, Cover)> = Vec::new();
         for (path, &cover) in &covers {
@@ -69,10 +64,11 @@ pub fn mounts(plan: &Plan, folder: &mut Folder) -> Result<Mounts, Error> {
                     "is a socket or a pipe, which gVisor cannot mask; remove it, or --hide its folder";
                 return Err(Error::Plan(format!("{} {fault}", on_host.display())));
             }
-            if cover == Cover::Scrubbed
+            let is_vital = cover == Cover::Scrubbed
                 || hidden.contains(&on_host)
-                || plan.policy_files.iter().any(|file| is_same(file, &on_host))
-            {
+                || plan.policy_files.iter().any(|file| is_same(file, &on_host));
+            // A change to a policy file in a copy would not land even without its cover.
+            if is_vital && !is_copy {
                 mounts.guards.push(target.clone());
             }
             mounts.list.push(match cover {
@@ -82,7 +78,29 @@ pub fn mounts(plan: &Plan, folder: &mut Folder) -> Result<Mounts, Error> {
             });
         }
     }
+    add_git_mounts(plan, folder, &mut mounts.list)?;
     Ok(mounts)
+}
+
+/// Leaves out those whose place a share of the user's own already has.
+fn add_git_mounts(plan: &Plan, folder: &mut Folder, mounts: &mut Vec<Share>) -> Result<(), Error> {
+    for share in &plan.git_mounts {
+        let is_taken = mounts.iter().any(|mount| mount.target == share.target)
+            || plan
+                .shares
+                .iter()
+                .any(|outer| share.target.starts_with(&outer.target) && !share.target.is_dir());
+        if is_taken || plan.in_copy(&share.target).is_some() {
+            continue;
+        }
+        if let Ok(within) = share.target.strip_prefix(OWN_FILES) {
+            for step in within.ancestors() {
+                folder.make_dir(&Path::new("own").join(step).to_string_lossy())?;
+            }
+        }
+        mounts.push(Share { source: folder.stage(share), ..share.clone() });
+    }
+    Ok(())
 }
 
 /// Mounts the home. In one that lasts, `out` is still this run's own, so that `--out` gets nothing of an earlier run's.
@@ -127,7 +145,7 @@ pub fn scrubbed(folder: &Folder, git_config: &Path, target: PathBuf) -> Result<S
     Ok(Share { source, target, writable: false })
 }
 
-fn check(Share { source, target, writable }: &Share, plan: &Plan) -> Result<(), Error> {
+pub(super) fn check(Share { source, target, writable }: &Share, plan: &Plan) -> Result<(), Error> {
     let refuse = |why: String| Err(Error::Plan(format!("{} cannot be shown: {why}", source.display())));
     if let Some(folder) = plan.hidden.iter().find(|folder| source.starts_with(folder)) {
         return refuse(format!("{} is hidden from every run, or by --hide or --sensitive", folder.display()));
@@ -155,15 +173,15 @@ fn check(Share { source, target, writable }: &Share, plan: &Plan) -> Result<(), 
     Ok(())
 }
 
-/// By path within the share.
-fn covers(
-    share: &Share,
-    hidden: &[PathBuf],
-    read_only: &[PathBuf],
-) -> Result<BTreeMap<PathBuf, Cover>, Error> {
+/// By path within the share. A private copy has no sockets, hidden files or credentials to cover.
+fn covers(share: &Share, plan: &Plan, is_copy: bool) -> Result<BTreeMap<PathBuf, Cover>, Error> {
+    let hidden = if is_copy { &[] } else { &plan.hidden[..] };
     let mut covers = BTreeMap::new();
     let mut configs_with_credentials = Vec::new();
     os::walk(&share.source, Locked::Skip, |found| {
+        if is_copy {
+            return Ok(false);
+        }
         let on_host = || share.source.join(found.path);
         // Read-only stops neither a connection to a socket nor a write to a pipe.
         if matches!(found.kind, FileType::Socket | FileType::Fifo) {
@@ -194,7 +212,10 @@ fn covers(
         protect(path, Cover::Mask);
     }
     if share.writable {
-        for path in read_only {
+        let is_hidden = |path: &PathBuf| {
+            plan.hidden.iter().any(|hidden| path.canonicalize().is_ok_and(|path| path.starts_with(hidden)))
+        };
+        for path in plan.policy_files.iter().filter(|path| !is_hidden(path)) {
             protect(path, Cover::ReadOnly);
         }
     }
@@ -202,21 +223,6 @@ fn covers(
         protect(&path, Cover::Scrubbed);
     }
     Ok(covers)
-}
-
-/// What makes git run a program on the host.
-fn git_controls(tree: &Path) -> Result<Vec<PathBuf>, Error> {
-    let (git, hooks) = (tree.join(".git"), tree.join(".git/hooks"));
-    match git.symlink_metadata() {
-        // In a linked worktree or a submodule, it says where the real folder is.
-        Ok(found) if found.is_file() => return Ok(vec![git]),
-        Ok(found) if found.is_dir() && hooks.symlink_metadata().is_err() => {
-            fs::create_dir(&hooks).at("create", &hooks)?;
-            let _ = chown(&hooks, Some(found.uid()), Some(found.gid()));
-        }
-        _ => {}
-    }
-    Ok(vec![hooks, git.join("config")])
 }
 
 fn is_same(path: &Path, canonical: &Path) -> bool {

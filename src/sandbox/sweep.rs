@@ -3,6 +3,7 @@
 use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::time::{Duration, Instant};
 
 use rustix::mount::{UnmountFlags, unmount};
@@ -22,6 +23,15 @@ const ENGINE_PATIENCE: Duration = Duration::from_hours(7 * 24);
 pub struct Leftovers {
     pub cgroups: Vec<PathBuf>,
     pub container: Option<engine::Leftover>,
+    #[serde(default)]
+    pub unfinished: Option<UnfinishedRun>,
+}
+
+/// A run whose last changes to the user's folders may not have landed.
+#[derive(Serialize, Deserialize)]
+pub struct UnfinishedRun {
+    pub state: PathBuf,
+    pub id: String,
 }
 
 impl Leftovers {
@@ -71,7 +81,11 @@ pub fn remove_all(folder: &Path) -> io::Result<()> {
             leftovers.container = None;
         }
     }
-    remove_local(folder, &leftovers).map_err(io::Error::other)
+    let removed = remove_local(folder, &leftovers).map_err(io::Error::other);
+    if let Some(UnfinishedRun { state, id }) = &leftovers.unfinished {
+        Command::new("/proc/self/exe").args(["runs", "recover", id, "--state-dir"]).arg(state).status()?;
+    }
+    removed
 }
 
 fn gone(removal: io::Result<()>) -> io::Result<()> {

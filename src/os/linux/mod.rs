@@ -8,6 +8,8 @@ mod isolate;
 #[allow(unsafe_code)]
 mod job;
 #[allow(unsafe_code)]
+mod lease;
+#[allow(unsafe_code)]
 mod notify;
 mod opens;
 mod route;
@@ -23,6 +25,7 @@ pub use isolate::{
     ignore_signal, into_async, tie_to_this_thread, unshare_namespaces,
 };
 pub use job::{Stop, lead_foreground_group, lead_own_session, stop_until_continued, take_terminal};
+pub use lease::is_open_for_writing;
 pub use notify::{Call, Notifier};
 pub use opens::{Watches, take_opens, watch_opens};
 pub use route::add_local_route;

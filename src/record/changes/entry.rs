@@ -14,7 +14,9 @@ const ENCODED: &AsciiSet = &CONTROLS.add(b'%');
 #[serde(tag = "entry", rename_all = "snake_case")]
 pub enum Entry {
     /// The first line, with the format's version.
-    Start { v: u32 },
+    Start {
+        v: u32,
+    },
     /// A change to the user's file. It is written before the change is made.
     File(FileChange),
     /// A change that waits for `runs apply`. It replaces an earlier one for the same path.
@@ -134,6 +136,8 @@ pub struct GitUpdate {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum GitPart {
+    /// A repository that the run made. The value is its hash function, and then a line for each shallow commit.
+    Repository,
     /// The name is a full ref, and the value an object's id.
     Ref,
     /// The name is `HEAD`, and the value a full ref or a commit's id.

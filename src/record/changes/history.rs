@@ -1,9 +1,11 @@
 //! Adds a journal's lines up to what the run changed, what still waits, and what an undo would reverse.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
-use super::{Entry, FileChange, GitChange, GitPart, GitUpdate, HeldChange};
+use super::{Entry, FileChange, GitChange, GitPart, GitUpdate, HeldChange, Version};
+
+type AreAlike<'a> = dyn Fn(&Version, &Version) -> bool + 'a;
 
 #[derive(Default)]
 pub struct History {
@@ -38,8 +40,9 @@ struct JoinedRepository {
 }
 
 impl History {
-    /// `changes_nothing` tells which changes to leave out, such as an edit that was taken back.
-    pub(super) fn new(entries: Vec<Entry>, changes_nothing: impl Fn(&FileChange) -> bool) -> Self {
+    /// A change between two versions that are alike, such as an edit that was taken back, is left out.
+    pub(super) fn new(entries: Vec<Entry>, are_alike: &AreAlike) -> Self {
+        let changes_nothing = |change: &FileChange| are_alike(&change.before, &change.after);
         let mut landed = Joiner::default();
         let mut undoable = Joiner::default();
         let mut held = BTreeMap::new();
@@ -48,9 +51,9 @@ impl History {
         let mut is_within_undo = false;
         for entry in entries {
             if !is_within_undo {
-                landed.add(&entry);
+                landed.add(&entry, are_alike);
             }
-            undoable.add(&entry);
+            undoable.add(&entry, are_alike);
             match entry {
                 Entry::Held(change) => _ = held.insert(change.change.host_path(), change),
                 Entry::Released { path } => _ = held.remove(&path),
@@ -66,8 +69,8 @@ impl History {
             }
         }
         Self {
-            landed: landed.finish(&changes_nothing),
-            undoable: undoable.finish(&changes_nothing),
+            landed: landed.finish(changes_nothing),
+            undoable: undoable.finish(changes_nothing),
             held: held.into_values().filter(|held| !changes_nothing(&held.change)).collect(),
             held_git: held_git.into_values().collect(),
             is_undone,
@@ -75,19 +78,27 @@ impl History {
     }
 }
 
+impl ChangeSet {
+    /// How many files and links were changed.
+    pub fn count_files(&self) -> u64 {
+        let files = self.files.iter().filter(|change| !change.is_only_a_folder());
+        files.map(FileChange::host_path).collect::<BTreeSet<_>>().len() as u64
+    }
+}
+
 impl Joiner {
-    fn add(&mut self, entry: &Entry) {
+    fn add(&mut self, entry: &Entry, are_alike: &AreAlike) {
         match entry {
-            Entry::File(change) => self.add_file(change),
+            Entry::File(change) => self.add_file(change, are_alike),
             Entry::Git(change) => self.add_git(change),
             _ => {}
         }
     }
 
-    fn add_file(&mut self, change: &FileChange) {
+    fn add_file(&mut self, change: &FileChange, are_alike: &AreAlike) {
         let changes = self.files.entry(change.host_path()).or_default();
         match changes.last_mut() {
-            Some(last) if last.after == change.before => last.after = change.after.clone(),
+            Some(last) if are_alike(&last.after, &change.before) => last.after = change.after.clone(),
             _ => changes.push(change.clone()),
         }
     }

@@ -84,7 +84,7 @@ impl Journal {
                 Err(error) => return Err(FileError::invalid(&path, format!("it is damaged: {error}"))),
             }
         }
-        Ok(History::new(entries, |change| self.are_alike(&change.before, &change.after)))
+        Ok(History::new(entries, &|one, other| self.are_alike(one, other)))
     }
 
     /// Whether two versions have the same kind, mode and bytes.

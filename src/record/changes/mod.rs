@@ -11,6 +11,6 @@ pub use entry::{
     Content, Entry, FileChange, FileVersion, GitChange, GitPart, GitUpdate, HeldChange, HoldReason, Version,
     path_from_text, path_to_text,
 };
-pub use history::{ChangeSet, History};
+pub use history::History;
 pub use journal::{Journal, same_bytes};
 pub use retention::remove_old;

@@ -1,0 +1,131 @@
+//! Runs the host's git in such a way that it starts no other program.
+//!
+//! It is only ever pointed at the user's own repository, or at one that egressd has put together from checked files.
+
+use std::env;
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::unix::fs::MetadataExt;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Output, Stdio};
+
+use crate::preset::Distrust;
+
+/// These turn off hooks, the file system monitor, upkeep in the background, and fetches for a partial clone.
+const SAFE_SETTINGS: [&str; 5] = [
+    "core.hooksPath=/dev/null",
+    "core.fsmonitor=false",
+    "gc.auto=0",
+    "maintenance.auto=false",
+    "protocol.allow=never",
+];
+/// The variables that say where the user's own config is.
+const CONFIG_VARIABLES: [&str; 5] =
+    ["HOME", "XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM"];
+
+#[derive(Clone)]
+pub struct Git {
+    program: PathBuf,
+    variables: Vec<(OsString, OsString)>,
+}
+
+/// Git, pointed at one repository.
+#[derive(Clone)]
+pub struct Repo {
+    git: Git,
+    pub git_dir: PathBuf,
+    /// The same as `git_dir` if there is no work tree.
+    pub work_tree: PathBuf,
+}
+
+impl Git {
+    /// Finds a git that no agent can have written.
+    pub fn find(untrusted: &[PathBuf]) -> io::Result<Self> {
+        let distrust = Distrust::new(untrusted);
+        let program = distrust.find_program("git").ok_or(io::Error::other("git is not installed"))?;
+        let mut variables: Vec<_> = distrust.variables().filter(|(name, _)| name == "PATH").collect();
+        variables.extend(CONFIG_VARIABLES.iter().filter_map(|name| Some((name.into(), env::var_os(name)?))));
+        Ok(Self { program, variables })
+    }
+
+    pub fn at(&self, git_dir: &Path, work_tree: &Path) -> Repo {
+        Repo { git: self.clone(), git_dir: git_dir.into(), work_tree: work_tree.into() }
+    }
+}
+
+impl Repo {
+    pub fn is_bare(&self) -> bool {
+        self.git_dir == self.work_tree
+    }
+
+    pub fn run(&self, arguments: &[&str]) -> io::Result<Vec<u8>> {
+        check(arguments, self.command(arguments).output()?)
+    }
+
+    pub fn text(&self, arguments: &[&str]) -> io::Result<String> {
+        Ok(String::from_utf8_lossy(&self.run(arguments)?).trim_end().into())
+    }
+
+    /// For the commands that answer "there is none" with the status 1.
+    pub fn optional_text(&self, arguments: &[&str]) -> io::Result<Option<String>> {
+        let output = self.command(arguments).output()?;
+        if output.status.code() == Some(1) {
+            return Ok(None);
+        }
+        Ok(Some(String::from_utf8_lossy(&check(arguments, output)?).trim_end().into()))
+    }
+
+    pub fn run_with(&self, arguments: &[&str], input: &[u8]) -> io::Result<Vec<u8>> {
+        self.run_into(arguments, input, Stdio::piped())
+    }
+
+    pub fn run_into(&self, arguments: &[&str], input: &[u8], output: Stdio) -> io::Result<Vec<u8>> {
+        let mut child = self.command(arguments).stdin(Stdio::piped()).stdout(output).spawn()?;
+        let pipe = child.stdin.take();
+        std::thread::scope(|scope| {
+            std::thread::Builder::new().spawn_scoped(scope, || pipe.map(|mut pipe| pipe.write_all(input)))?;
+            check(arguments, child.wait_with_output()?)
+        })
+    }
+
+    pub fn run_from(&self, arguments: &[&str], input: File) -> io::Result<Vec<u8>> {
+        check(arguments, self.command(arguments).stdin(input).output()?)
+    }
+
+    fn command(&self, arguments: &[&str]) -> Command {
+        let mut command = Command::new(&self.git.program);
+        command.env_clear().envs(self.git.variables.iter().cloned());
+        command.env("GIT_DIR", &self.git_dir).env("GIT_OPTIONAL_LOCKS", "0").env("GIT_NO_LAZY_FETCH", "1");
+        // A ref whose object is missing is then an error, and is not taken for a deleted one.
+        command.env("GIT_REF_PARANOIA", "1").env("GIT_NO_REPLACE_OBJECTS", "1");
+        command.args(SAFE_SETTINGS.iter().flat_map(|setting| ["-c", setting])).args(arguments);
+        if let Some(owner) = self.other_owner() {
+            command.uid(owner.uid()).gid(owner.gid());
+        }
+        // In a group of its own, so that Ctrl-C does not leave a lock file behind.
+        command.current_dir(&self.work_tree).process_group(0).stdin(Stdio::null()).stderr(Stdio::piped());
+        command
+    }
+
+    /// As root, git runs as the repository's owner, who must be able to change its files afterwards.
+    fn other_owner(&self) -> Option<std::fs::Metadata> {
+        let owner = self.git_dir.metadata().ok().filter(|owner| owner.uid() != 0)?;
+        let may_enter = |folder: &Path| {
+            folder.metadata().is_ok_and(|folder| folder.uid() == owner.uid() || folder.mode() & 1 != 0)
+        };
+        let mut folders = self.git_dir.ancestors().chain(self.work_tree.ancestors());
+        (rustix::process::geteuid().is_root() && folders.all(may_enter)).then_some(owner)
+    }
+}
+
+fn check(arguments: &[&str], output: Output) -> io::Result<Vec<u8>> {
+    if output.status.success() {
+        return Ok(output.stdout);
+    }
+    let errors = String::from_utf8_lossy(&output.stderr);
+    let is_cause = |line: &&str| line.starts_with("fatal:") || line.starts_with("error:");
+    let cause: String = errors.lines().find(is_cause).unwrap_or(&errors).chars().take(300).collect();
+    Err(io::Error::other(format!("`git {}` failed: {}", arguments.first().unwrap_or(&""), cause.trim())))
+}

@@ -138,8 +138,8 @@ impl Run<'_> {
     /// Fails only before the command has begun.
     async fn see_through(&mut self, folder: &mut Folder) -> Result<(End, Remains), Failure> {
         let mut plan = self.plan(folder)?;
-        plan.git_identity =
-            git::identity(&workspace::start_on_host(&plan), &self.request.flags.untrusted).await;
+        let identity = git::identity(&workspace::start_on_host(&plan), &self.request.flags.untrusted).await;
+        plan.git_identity.extend(identity);
         if plan.workspace.is_some() {
             git::add_global_ignore(&mut plan, &self.request.flags.untrusted).await;
         }

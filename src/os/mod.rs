@@ -35,6 +35,11 @@ pub fn hostname() -> String {
     rustix::system::uname().nodename().to_string_lossy().into()
 }
 
+/// A text that is different after each start of the machine.
+pub fn boot_id() -> String {
+    std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default()
+}
+
 /// The person at the keyboard, as far as the environment tells.
 pub fn user_name() -> String {
     let uid = getuid().as_raw().to_string();

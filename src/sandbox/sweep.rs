@@ -81,11 +81,10 @@ pub fn remove_all(folder: &Path) -> io::Result<()> {
             leftovers.container = None;
         }
     }
-    let removed = remove_local(folder, &leftovers).map_err(io::Error::other);
     if let Some(UnfinishedRun { state, id }) = &leftovers.unfinished {
         Command::new("/proc/self/exe").args(["runs", "recover", id, "--state-dir"]).arg(state).status()?;
     }
-    removed
+    remove_local(folder, &leftovers).map_err(io::Error::other)
 }
 
 fn gone(removal: io::Result<()>) -> io::Result<()> {

@@ -18,6 +18,7 @@ mod engines;
 mod faults;
 mod forwarding;
 mod github;
+mod guarded;
 mod hints;
 mod identity;
 mod lab;

@@ -29,6 +29,11 @@ impl Journal {
         self.lines().exists()
     }
 
+    /// The size of the lines, without the blobs.
+    pub fn length(&self) -> u64 {
+        self.lines().metadata().map_or(0, |lines| lines.len())
+    }
+
     /// Keeps a second `runs apply` or `runs undo` waiting until the result is dropped.
     pub fn lock(&self) -> Result<File, FileError> {
         os::lock_dir(&self.folder)

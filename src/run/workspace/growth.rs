@@ -35,7 +35,8 @@ impl Growth {
     }
 
     pub fn note_private(&mut self, size: u64) {
-        self.private = size.saturating_sub(*self.private_at_start.get_or_insert(size)) as i64;
+        self.private =
+            size.saturating_sub(*self.private_at_start.get_or_insert(size)).try_into().unwrap_or(i64::MAX);
         self.is_exceeded |= !self.has_room_for(0);
     }
 

@@ -21,6 +21,16 @@ struct Written {
     version: Version,
 }
 
+impl Written {
+    /// The agent writes to a linked file without egressd, so there any change is taken for its own.
+    fn is_still(&self, stamp: &Stamp) -> bool {
+        match self.version.blob() {
+            None if stamp.is_file() => self.stamp.is_same_inode(stamp),
+            _ => self.stamp.is_same_but_for_names(stamp),
+        }
+    }
+}
+
 /// One path that is to change.
 #[derive(Clone, Copy)]
 pub struct Target<'a> {
@@ -78,7 +88,7 @@ impl HostFolder {
     /// Notes that a file has a new stamp, though nobody but the run has changed it since it was last written.
     pub fn restamp(&mut self, target: Target, stamp: Stamp) -> io::Result<()> {
         let Some(written) = self.written.get_mut(target.path) else { return Ok(()) };
-        if !target.expected.is_some_and(|old| old.is_same_but_for_names(&written.stamp)) {
+        if !written.is_still(&stamp) {
             return Ok(());
         }
         let is_same = written.stamp.is_same_but_for_names(&stamp);
@@ -163,7 +173,7 @@ impl HostFolder {
         make: impl FnOnce() -> io::Result<T>,
     ) -> io::Result<T> {
         let own = self.written.get(target.path).zip(target.expected);
-        let own = own.filter(|(written, expected)| written.stamp.is_same_but_for_names(expected));
+        let own = own.filter(|(written, expected)| written.is_still(expected));
         let is_own = own.is_some();
         let before = match (own, target.expected) {
             (Some((written, _)), _) => written.version.clone(),

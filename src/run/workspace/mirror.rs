@@ -47,7 +47,6 @@ impl Mirror {
     /// Looks at both sides, and changes neither.
     pub(super) fn open(spec: Spec, slot: Slot) -> io::Result<(Self, Findings)> {
         let copy = slot.path.join(slot::TREE);
-        std::fs::create_dir_all(&copy)?;
         let mut mirror = Self {
             host: HostFolder::open(&spec.root, Journal::of_run(&spec.state, &spec.run))?,
             copy: Tree::private(&copy)?,
@@ -107,6 +106,9 @@ impl Mirror {
     /// Carries each change that a scan found to the other side, or holds it back.
     pub(super) fn sync(&mut self, findings: Findings) -> io::Result<()> {
         let Findings { mut changed, private, unreadable, .. } = findings;
+        if !self.slot.is_intact() {
+            return Err(io::Error::other("its copy in the state folder is being deleted"));
+        }
         changed.sort_by(|one, other| one.path.cmp(&other.path));
         changed.dedup_by(|one, other| one.path == other.path);
         self.private.extend(private);
@@ -148,10 +150,12 @@ impl Mirror {
     }
 
     /// Finishes the work of a run whose launcher was killed, and returns its slot emptied.
-    pub(super) fn recover(spec: Spec, slot: Slot) -> io::Result<Slot> {
-        if !spec.root.is_dir() {
+    pub(super) fn recover(mut spec: Spec, slot: Slot) -> io::Result<Slot> {
+        if !spec.root.is_dir() || !slot.is_intact() {
             return slot.clear().map(|()| slot);
         }
+        // A power cut can empty files of the copy, which must not pass for the agent's edits.
+        spec.is_review |= spec.boot != crate::os::boot_id();
         let (mut mirror, findings) = Self::open(spec, slot)?;
         mirror.has_ended = true;
         mirror.ignored.measure(&findings.survey.sizes, &mirror.tracked);
@@ -168,7 +172,8 @@ impl Mirror {
     pub(super) fn sync_git(&mut self) {
         self.private.retain(|path| self.copy.has(path));
         let in_copy = self.private.iter().map(|path| Path::new(slot::TREE).join(path));
-        self.growth.note_private(self.repositories.size_with(in_copy));
+        self.growth
+            .note_private(self.repositories.size_with(in_copy).saturating_add(self.host.journal.length()));
         if !self.has_ended && !self.growth.is_exceeded {
             self.repositories.sync();
         }

@@ -62,6 +62,8 @@ pub(crate) struct Spec {
     hold: Vec<String>,
     is_review: bool,
     max_growth: u64,
+    /// Tells one start of the machine from the next.
+    boot: String,
     /// The folders from which no program is run.
     untrusted: Vec<PathBuf>,
 }
@@ -169,7 +171,7 @@ impl Workspaces {
             notices.unmatched.retain(|pattern| !plan::matches_any(pattern, mirror.hiding.found()));
             let path = mirror.repositories.bare_copy().unwrap_or(mirror.copy.root().into());
             plan.copies.push(PrivateCopy { original: root, path });
-            plan.git_mounts.extend(mirror.repositories.mounts().iter().cloned());
+            mirror.repositories.add_to(plan);
             self.prepared.push(mirror);
         }
         if !self.prepared.is_empty() {

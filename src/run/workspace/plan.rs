@@ -100,6 +100,7 @@ pub(super) fn specs(
             hold: hold.clone(),
             is_review: options.is_review,
             max_growth: options.max_growth,
+            boot: os::boot_id(),
             untrusted: plan.untrusted_folders(),
         };
         patterns("--hide", &spec.hide_globs)?;

@@ -33,11 +33,19 @@ struct Difference<'a> {
 
 impl Difference<'_> {
     fn host_changed(&self) -> bool {
-        self.host != self.base.host
+        self.has_changed(self.host, self.base.host)
     }
 
     fn copy_changed(&self) -> bool {
-        self.copy != self.base.copy
+        self.has_changed(self.copy, self.base.copy)
+    }
+
+    /// What happens to a file that both sides share by hard link happens to both, so only its replacement counts.
+    fn has_changed(&self, now: Option<Stamp>, before: Option<Stamp>) -> bool {
+        match now.zip(before) {
+            Some((now, before)) if self.base.is_linked() => !now.is_same_inode(&before),
+            _ => now != before,
+        }
     }
 
     fn is_folder(&self) -> bool {
@@ -89,7 +97,7 @@ impl Mirror {
             copy = copy.filter(|_| !is_copy_gone);
         }
         let found = Difference { path, host, copy, base };
-        let is_due = (found.host_changed() || found.copy_changed()) && self.growth.admits(base.copy, copy);
+        let is_due = (host, copy) != (base.host, base.copy) && self.growth.admits(base.copy, copy);
         Ok(is_due.then_some(found))
     }
 
@@ -103,7 +111,7 @@ impl Mirror {
                 return self.match_folders(found, host, copy);
             }
             (Some(host), Some(copy)) if host.is_same_inode(&copy) => {
-                let target = Target { expected: found.base.host, ..self.target(found) };
+                let target = self.target(found);
                 self.host.restamp(target, host)?;
                 return self.agree(found, found.host, found.copy);
             }
@@ -248,7 +256,9 @@ impl Mirror {
         }
         let place = self.copy.place(target.path)?;
         let is_linked = copy.is_file() && self.is_linked(target.path, copy);
-        let source = if is_linked { Source::Link(&place) } else { Source::copy_of(&place, copy)? };
+        // The user must be able to read what lands.
+        let readable = Stamp { mode: copy.mode | 0o400, ..*copy };
+        let source = if is_linked { Source::Link(&place) } else { Source::copy_of(&place, &readable)? };
         self.host.put(Target { is_linked, ..target }, source, None)
     }
 

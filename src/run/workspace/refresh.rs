@@ -25,6 +25,7 @@ struct Missing {
 impl Mirror {
     /// Also returns the ignored files and folders that are too large to copy.
     pub(super) fn prepare(spec: Spec, slot: Slot) -> io::Result<(Self, Vec<PathBuf>)> {
+        slot.make_tree()?;
         let (mut mirror, findings) = Self::open(spec, slot)?;
         let mut large = mirror.ignored.measure(&findings.survey.sizes, &mirror.tracked);
         let missing = mirror.remove_stale(findings)?;

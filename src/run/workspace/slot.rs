@@ -3,6 +3,7 @@
 //! One run uses a slot at a time, so two runs in one project each have their own. A slot is only a cache, and can be
 //! deleted whenever no run is alive.
 
+use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
@@ -21,6 +22,8 @@ const BASE: &str = "base-1";
 const ROOT: &str = "root";
 /// The file that is there from a run's start until all its changes have been dealt with.
 const SPEC: &str = "run.json";
+/// How the names of the files begin whose loss shows that someone is deleting the slot.
+const TRIPWIRE: &str = "tripwire-";
 const MAX_IDLE: Duration = Duration::from_hours(7 * 24);
 
 pub struct Slot {
@@ -65,6 +68,30 @@ impl Slot {
         serde_json::from_slice(&fs::read(path.join(SPEC)).ok()?).ok()
     }
 
+    /// Makes the folder for the copy, and files that a recursive delete of the slot meets before it.
+    pub fn make_tree(&self) -> io::Result<()> {
+        fs::write(self.path.join(format!("{TRIPWIRE}0")), "")?;
+        fs::create_dir_all(self.path.join(TREE))?;
+        // A folder is listed in the order of creation, in the reverse, or in that of a hash.
+        for number in 1..10_000 {
+            if self.is_intact() {
+                return Ok(());
+            }
+            fs::write(self.path.join(format!("{TRIPWIRE}{number}")), "")?;
+        }
+        Err(io::Error::other("the state folder lists its files in no steady order"))
+    }
+
+    /// Whether the copy can be believed. If someone deletes the state folder during a run, the files that vanish from
+    /// the copy must not be deleted on the host.
+    pub fn is_intact(&self) -> bool {
+        let names = fs::read_dir(&self.path).into_iter().flatten().flatten().map(|entry| entry.file_name());
+        let names: Vec<_> = names.collect();
+        let Some(position) = names.iter().position(|name| name == TREE) else { return false };
+        let is_tripwire = |name: &OsString| name.as_encoded_bytes().starts_with(TRIPWIRE.as_bytes());
+        names[..position].iter().any(is_tripwire)
+    }
+
     pub fn base_file(&self) -> PathBuf {
         self.path.join(BASE)
     }
@@ -83,7 +110,8 @@ impl Slot {
         for file in [SPEC, BASE] {
             let _ = fs::remove_file(self.path.join(file));
         }
-        [GIT, TREE].into_iter().try_for_each(|folder| os::remove_tree(&self.path.join(folder)))
+        os::remove_tree(&self.path.join(GIT))?;
+        os::remove_tree(&self.path.join(TREE))
     }
 
     /// Removes the slots that have not been used for a week, or whose folder is gone.

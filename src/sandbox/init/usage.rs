@@ -54,7 +54,8 @@ pub fn files_in_memory() -> u64 {
     IN_MEMORY.into_iter().flat_map(used).sum()
 }
 
-pub fn nameless_files(processes: &[Process]) -> Nameless {
+/// A file without a name in a `writable` folder counts as scratch, since nothing outside can see it.
+pub fn nameless_files(processes: &[Process], writable: &[PathBuf]) -> Nameless {
     let (mut seen, mut total) = (HashSet::new(), Nameless::default());
     for link in
         processes.iter().flat_map(|process| fs::read_dir(process.folder.join("fd"))).flatten().flatten()
@@ -65,7 +66,9 @@ pub fn nameless_files(processes: &[Process]) -> Nameless {
         let Some(file) = name.ends_with(b" (deleted)").then(file).flatten() else { continue };
         if !seen.insert((file.dev(), file.ino())) {
             continue;
-        } else if name.starts_with(SCRATCH.as_bytes()) {
+        } else if name.starts_with(SCRATCH.as_bytes())
+            || writable.iter().any(|folder| name.starts_with(folder.as_os_str().as_encoded_bytes()))
+        {
             total.on_scratch += file.blocks() * 512;
         } else if name.starts_with(b"/memfd:") {
             total.in_memory += file.blocks() * 512;

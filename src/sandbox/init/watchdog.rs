@@ -3,6 +3,7 @@
 //! In a session that is to be kept, only the memory hog dies, and forks merely fail.
 
 use std::io;
+use std::path::PathBuf;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
@@ -14,8 +15,8 @@ use super::memory::{Meter, Victims};
 use super::usage::{self, Nameless, Process};
 use super::{signal_all, suspend};
 use crate::os::Locked;
-use crate::sandbox::Limits;
 use crate::sandbox::protocol::{Breach, Job};
+use crate::sandbox::{Limits, WORKSPACE};
 
 const PAUSE: Duration = Duration::from_millis(50);
 const KILL_PAUSE: Duration = Duration::from_millis(200);
@@ -32,6 +33,7 @@ struct State {
     watch_cpus: bool,
     is_sparing: bool,
     guards: Vec<Guard>,
+    writable: Vec<PathBuf>,
     began: Instant,
     has_ended: bool,
     breach: Option<Breach>,
@@ -63,6 +65,7 @@ impl Watchdog {
             watch_cpus: job.watch_cpus,
             is_sparing: job.limits.keep_session,
             guards: guards.collect::<io::Result<_>>()?,
+            writable: job.writable.iter().cloned().chain([WORKSPACE.into()]).collect(),
             began: now,
             has_ended: false,
             breach: None,
@@ -135,7 +138,7 @@ impl State {
             return Ok(Some(Breach::Pids));
         }
         if self.nameless.1.elapsed() >= NAMELESS_PAUSE || self.is_disk_filling() {
-            self.nameless = (usage::nameless_files(&processes), Instant::now());
+            self.nameless = (usage::nameless_files(&processes, &self.writable), Instant::now());
         }
         if self.is_out_of_memory(&processes)? {
             return Ok(Some(Breach::Memory));

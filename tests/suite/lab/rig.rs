@@ -93,13 +93,24 @@ impl Rig {
             }
             None if self.runtime == Runtime::Bwrap => self.egressd(word),
             None => {
-                Ran::of(self.program("chown").args(["-hR", &format!("{0}:{0}", Self::SOME_USER), "."])).ok();
-                let mut command = self.program(&self.path("egressd").to_string_lossy());
-                command.arg(word).uid(Self::SOME_USER).gid(Self::SOME_USER);
+                let mut command = self.as_user(&self.path("egressd").to_string_lossy());
+                command.arg(word);
                 command
             }
         };
         command.env("TMPDIR", self.path("tmp")).current_dir(self.path(folder));
+        command
+    }
+
+    /// A program of the host's, as this runtime's user. That user is first given the lab's files that are root's.
+    pub fn as_user(&self, program: &str) -> Command {
+        let mut command = self.program(program);
+        if self.runtime == Runtime::Unprivileged {
+            let owner = format!("{0}:{0}", Self::SOME_USER);
+            // Its status is not asked, since a live run's files come and go.
+            Ran::of(self.program("chown").args(["-hR", "--from=0", &owner, "."]));
+            command.uid(Self::SOME_USER).gid(Self::SOME_USER);
+        }
         command
     }
 

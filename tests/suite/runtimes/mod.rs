@@ -2,6 +2,7 @@
 
 mod confinement;
 mod files;
+mod guarded;
 mod lifetime;
 mod limits;
 mod machine;
@@ -35,6 +36,11 @@ on_every_runtime! {
     files::a_writable_workspace_keeps_git_and_policy_safe_and_its_changes_are_logged,
     files::opening_a_sensitive_input_closes_the_way_out_or_the_flag_is_refused,
     files::a_mount_keeps_its_path_and_its_programs,
+    guarded::edits_and_commits_are_live_in_both_directions,
+    guarded::git_works_in_a_linked_worktree_a_submodule_and_a_subfolder,
+    guarded::the_hosts_git_runs_nothing_of_the_sandboxs_during_the_run_or_after,
+    guarded::a_hidden_file_stays_hidden_when_the_host_saves_it,
+    guarded::a_killed_run_leaves_nothing_to_run_and_can_be_applied_and_undone,
     lifetime::streams_pass_whole_and_the_exit_code_is_the_commands,
     lifetime::nothing_outlives_the_launcher,
     lifetime::a_terminal_follows_keys_and_size,

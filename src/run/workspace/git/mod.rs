@@ -14,7 +14,7 @@ mod state;
 mod tracked;
 mod update;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -33,7 +33,7 @@ use super::write::Source;
 use crate::os;
 use crate::record::changes::{Entry, GitChange, GitPart, GitUpdate, Journal};
 use crate::run::project::repository_of;
-use crate::sandbox::{BORROWED_GIT, GitSetting, Share};
+use crate::sandbox::{BORROWED_GIT, GitSetting, Plan, Share};
 use command::{Git, Repo};
 use config::Config;
 use layout::Layout;
@@ -44,6 +44,7 @@ use state::State;
 
 /// Each repository costs a mount and a few calls of git at the start.
 const MAX_REPOSITORIES: usize = 200;
+const READER: &str = "reader";
 const START_FILE: &str = "start.json";
 /// How often the last changes are tried, since the user's own git may hold a lock for a moment.
 const LAST_ATTEMPTS: u32 = 5;
@@ -160,9 +161,15 @@ impl Repositories {
         Ok(())
     }
 
-    /// The mounts that the private repositories need.
-    pub fn mounts(&self) -> &[Share] {
-        &self.mounts
+    /// Gives a plan the mounts and settings that the private repositories need.
+    pub fn add_to(&self, plan: &mut Plan) {
+        plan.git_mounts.extend(self.mounts.iter().cloned());
+        for shown in self.shown.iter().filter(|shown| shown.unseen.subfolder.is_some()) {
+            // Inside, the top of the repository is on another mount than the workspace, and may be root's.
+            let top = shown.host.work_tree.display().to_string();
+            plan.git_identity.push(GitSetting { key: "safe.directory".into(), value: top });
+            plan.variables.insert(0, ("GIT_DISCOVERY_ACROSS_FILESYSTEM".into(), "1".into()));
+        }
     }
 
     /// The private repository, if the folder is itself a repository's own folder.
@@ -180,17 +187,23 @@ impl Repositories {
             .filter_map(|shown| Some(shown.start.private.strip_prefix(slot::TREE).ok()?.to_owned()))
     }
 
-    /// The size of the private repositories and of these other paths of the slot's.
+    /// The size of the private repositories, of the objects taken from them, and of these other paths of the slot's.
     pub fn size_with(&self, others: impl Iterator<Item = PathBuf>) -> u64 {
-        let paths: BTreeSet<_> =
-            others.chain(self.shown.iter().map(|shown| shown.start.private.clone())).collect();
-        let size = |path| match self.slot.walk(path) {
-            Ok(entries) => entries.iter().map(|(_, stamp)| stamp.cost()).fold(0, u64::saturating_add),
-            // What is too deep to measure could be of any size.
-            Err(error) if error.kind() == io::ErrorKind::Other => u64::MAX / 4,
-            Err(_) => 0,
-        };
-        paths.iter().map(|path| size(path)).fold(0, u64::saturating_add)
+        let mut paths: BTreeSet<_> = others.collect();
+        for (number, shown) in self.shown.iter().enumerate() {
+            paths.insert(shown.start.private.clone());
+            paths.insert(Path::new(slot::GIT).join(number.to_string()).join(READER).join(".git/objects"));
+        }
+        let mut sizes = HashMap::new();
+        for path in paths {
+            match self.slot.walk(&path) {
+                Ok(entries) => sizes.extend(entries.iter().map(|(_, stamp)| (stamp.inode, stamp.cost()))),
+                // What is too deep to measure could be of any size.
+                Err(error) if error.kind() == io::ErrorKind::Other => return u64::MAX,
+                Err(_) => {}
+            }
+        }
+        sizes.into_values().fold(0, u64::saturating_add)
     }
 
     /// A failure is tried again later, and is reported only at the end.
@@ -215,12 +228,18 @@ impl Repositories {
             }
             report(finished, &shown.host.work_tree, &shown.reader, &self.context.journal, warnings);
         }
+        let mut adopted_count = 0;
         for (number, dot_git) in dot_gits.iter().enumerate() {
             let git_dir = self.spec.root.join(dot_git);
             let private = open_private(&self.slot, &Path::new(slot::TREE).join(dot_git));
             if let (Some(git), Some(private), Some(work_tree)) = (&self.git, private, git_dir.parent())
                 && git_dir.symlink_metadata().is_err()
             {
+                adopted_count += 1;
+                if adopted_count > MAX_REPOSITORIES {
+                    return warnings
+                        .push(format!("only {MAX_REPOSITORIES} of the run's new repositories were kept"));
+                }
                 let folder = self.slot.root().join(slot::GIT).join(format!("new-{number}"));
                 let alternates = self.shown.iter().map(|shown| shown.start.layout.common_dir.join("objects"));
                 let reader = Reader::new(git, &folder, false, object_format(&private), alternates.collect());
@@ -336,7 +355,7 @@ impl Repositories {
         let subfolder =
             self.spec.root.strip_prefix(work_tree).ok().filter(|path| *path != "").map(Path::to_owned);
         let unseen = Unseen { subfolder, hidden: start.hidden.clone() };
-        let (reader, first_index) = (reader("reader"), reader("first-index"));
+        let (reader, first_index) = (reader(READER), reader("first-index"));
         Ok(Shown::new(start, host, reader, first_index, unseen))
     }
 

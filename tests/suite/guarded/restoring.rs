@@ -1,0 +1,111 @@
+//! `--review`, `runs apply` and `runs undo`.
+
+use super::{Project, user};
+
+const GIT_STATE: &str =
+    "git for-each-ref; git status -sb; git ls-files -s; git stash list; git config --local -l | sort";
+
+#[test]
+fn an_undo_restores_files_work_and_refs_and_a_second_reverses_it() {
+    let rig = user();
+    let setup = "git branch side; mkdir -p d/e ignored; echo ignored >.gitignore; echo f | tee d/e/f tool swap >ignored/notes
+        ln -s a link; echo staged >a; git add a; echo dirty >>a";
+    let project = Project::new(&rig, setup);
+    let state = || project.files() + &project.host(GIT_STATE);
+    let before = state();
+    let script = "git stash -q; git switch -qc topic --track main; git branch -qD side; rm -r d swap; echo file >d; mkdir swap
+        echo in >swap/in; chmod +x tool; ln -sf tool link; echo lost >ignored/notes; git add -A; git commit -qm two";
+    project.inside("", script);
+    let after = state();
+    assert_ne!(after, before);
+    for expected in [&before, &after, &before] {
+        project.runs("undo last").ok();
+        assert_eq!(&state(), expected);
+    }
+}
+
+#[test]
+fn an_undo_leaves_what_the_user_has_changed_since_and_names_it() {
+    let rig = user();
+    let project = Project::new(&rig, "echo b >b");
+    project.inside("", "echo run | tee a b >new; git commit -qam two");
+    project.host("echo mine | tee -a a >>new; git commit -q --allow-empty -m three");
+    let said = project.runs("undo last").fails(1, "work/a: changed since").err;
+    assert!(said.contains("work/new: changed since") && said.contains("main was left as it is"), "{said}");
+    assert_eq!(
+        project.host("cat a b new; git log --format=%s"),
+        "run\nmine\nb\nrun\nmine\nthree\ntwo\none\n"
+    );
+}
+
+#[test]
+fn an_undo_keeps_the_edits_that_the_user_made_during_the_run() {
+    let rig = user();
+    let project = Project::new(&rig, "");
+    let mut session = project.session("");
+    session.run("echo first >a");
+    project.await_on_host("cat a", "first\n");
+    project.host("echo mine | tee a >b");
+    session.await_output("cat a b", "mine\nmine\n");
+    session.run("echo second >a");
+    project.runs("undo last").fails(1, "still going");
+    session.end().ok();
+    project.runs("undo last").fails(1, "work/a: changed by you during the run");
+    assert_eq!(project.host("cat a b"), "mine\nmine\n");
+}
+
+#[test]
+fn a_review_lands_nothing_and_is_then_merged_with_the_users_edits() {
+    let rig = user();
+    let setup = "seq 9 | tee apart same >gone; printf '\\0' >binary; mkdir d; echo f >d/f; git add .; git commit -qm two";
+    let project = Project::new(&rig, setup);
+    let before = project.files() + &project.host(&format!("{GIT_STATE}; git count-objects"));
+    let script =
+        "sed -i s/1/run/ apart same; rm gone; printf '\\0run' >binary; perl -e 'rename \"d\", \"e\" or die'
+        mkdir node_modules; echo p >node_modules/p; git add e d; git commit -qam three; sleep 0.3";
+    assert!(project.inside("--review", script).err.contains("waiting for review"));
+    assert_eq!(project.files() + &project.host(&format!("{GIT_STATE}; git count-objects")), before);
+
+    project.host(
+        "sed -i s/9/mine/ apart; sed -i s/1/mine/ same gone; printf '\\0mine' >binary; git commit -qam mine",
+    );
+    project.runs("apply last").fails(1, "the run's commits are on egressd/");
+    assert_eq!(
+        project.host("grep -v '^[0-9]' apart gone; grep -x -e run -e mine same"),
+        "apart:run\napart:mine\ngone:mine\nmine\nrun\n"
+    );
+    assert_eq!(project.host("cat binary binary.run-* e/f node_modules/p; test ! -e d"), "\0mine\0runf\np\n");
+    assert_eq!(
+        project.host("git log -1 --format=%s; git log -1 --branches=egressd --format=%s"),
+        "mine\nthree\n"
+    );
+}
+
+#[test]
+fn a_reviewed_commit_is_applied_and_undone_as_a_whole() {
+    let rig = user();
+    let project = Project::new(&rig, "");
+    let mut session = project.session("--review");
+    session.run("echo b >a; git commit -qam two");
+    session.kill();
+    project.runs("apply last").ok();
+    assert_eq!(project.host("cat a; git status -s; git log --format=%s"), "b\ntwo\none\n");
+    project.runs("undo last").ok();
+    assert_eq!(project.host("cat a; git status -s; git log --all --format=%s"), "a\none\n");
+    project.runs("apply last").fails(1, "this run is undone");
+}
+
+#[test]
+fn a_large_ignored_folder_is_named_at_the_start_and_its_deletion_is_still_undone() {
+    let rig = user();
+    let project = Project::new(
+        &rig,
+        "echo data >.gitignore; mkdir data; truncate -s 65M data/big; echo small >data/small",
+    );
+    let said = project.inside("", "cat data/small; rm -r data").err;
+    assert!(said.contains("over 64 MiB") && said.contains("work/data\n"), "{said}");
+    project.runs("undo last").ok();
+    assert_eq!(project.host("cat data/small; stat -c %s data/big"), format!("small\n{}\n", 65 << 20));
+    project.inside("--review", "echo changed >data/small");
+    assert_eq!(rig.read("work/data/small"), "small\n");
+}

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use super::Spec;
 use super::git::Tracked;
@@ -31,6 +32,11 @@ const MARKERS: [&str; 3] = ["PRIVATE KEY-----", "_authToken=", "_password="];
 const MAX_SEARCHED: u64 = 64 << 10;
 /// Installed packages have keys for their tests, which are public.
 const PACKAGE_FOLDERS: [&str; 2] = ["node_modules", "site-packages"];
+/// How sed, Perl, GNOME's editors and most libraries name a file that is to replace another.
+const DRAFT_NAMES: [&str; 6] = ["sed??????", "XX??????", ".goutputstream-*", "*tmp*", "*.temp", "*.crswap"];
+/// How long a new file beside a hidden one stays out of the sandbox, with such a name and with any other.
+const NAMED_DRAFT_LIFE: Duration = Duration::from_mins(1);
+const DRAFT_LIFE: Duration = Duration::from_secs(1);
 
 /// What the user asked to hide, and what egressd always hides.
 pub struct NamedPaths {
@@ -48,6 +54,7 @@ pub struct Secrets {
 pub struct Hiding {
     pub named: NamedPaths,
     pub secrets: Secrets,
+    draft_names: Patterns,
     /// Each path that has been found hidden. It stays so for the rest of the run.
     found: BTreeSet<PathBuf>,
     /// Those of them that were taken for secrets, which `--show` would reveal.
@@ -91,6 +98,7 @@ impl Hiding {
         Ok(Self {
             named: NamedPaths { paths: spec.hide_paths.clone(), globs },
             secrets: Secrets::new(&spec.show)?,
+            draft_names: Patterns::new(DRAFT_NAMES, Case::Sensitive)?,
             found: BTreeSet::new(),
             found_secrets: BTreeSet::new(),
         })
@@ -132,9 +140,10 @@ impl Hiding {
         &self.found_secrets
     }
 
-    /// Whether a hidden file is in the same folder, so that this may be an editor's draft of it.
-    pub fn has_hidden_neighbour(&self, path: &Path) -> bool {
-        self.neighbours(path).next().is_some()
+    /// Whether a new file may be an editor's draft of a hidden file, which is about to be renamed over that.
+    pub fn may_be_draft(&self, path: &Path, stamp: &Stamp) -> bool {
+        let longest_life = if self.draft_names.lists(path, false) { NAMED_DRAFT_LIFE } else { DRAFT_LIFE };
+        stamp.is_file() && stamp.age() < longest_life && self.neighbours(path).next().is_some()
     }
 
     /// Whether it is named as editors and people name a copy of a hidden file, such as `.env~` or `.local.cfg.swp`.

@@ -64,7 +64,7 @@ impl HostFolder {
         if let Source::Folder { mode } = source {
             return self.put_folder(target, mode, owner);
         }
-        let place = self.tree.place(target.path)?;
+        let place = self.place(target)?;
         place.check_optional(target.expected)?;
         let draft = place.draft(source, target.expected.map(|stamp| stamp.owner).or(owner))?;
         let keep = if target.is_linked { Keep::Nothing } else { Keep::Copy };
@@ -80,7 +80,7 @@ impl HostFolder {
         if expected.is_folder() && !self.tree.list(target.path)?.is_empty() {
             return Err(io::ErrorKind::DirectoryNotEmpty.into());
         }
-        let place = self.tree.place(target.path)?;
+        let place = self.place(target)?;
         place.check_optional(target.expected)?;
         self.change(target, &place, Version::Absent, || place.remove(&expected))
     }
@@ -154,6 +154,13 @@ impl HostFolder {
             after,
             ignored_depth: target.ignored_depth,
         }
+    }
+
+    /// A linked file may be open in the sandbox. What is still written to it is not lost, since the journal links it too.
+    fn place(&self, target: Target) -> io::Result<Place> {
+        let mut place = self.tree.place(target.path)?;
+        place.waits_for_writers = !target.is_linked;
+        Ok(place)
     }
 
     fn put_folder(&mut self, target: Target, mode: u32, owner: Option<Owner>) -> io::Result<Stamp> {

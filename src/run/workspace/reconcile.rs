@@ -11,8 +11,6 @@ use super::stamp::{Kind, Stamp, is_folder, ordinary};
 use super::write::{Source, is_contended};
 use crate::record::changes::{Entry, HeldChange, HoldReason, Version, same_bytes};
 
-/// How old a new file beside a hidden one must be before it is copied in. A younger one may be an editor's draft.
-const DRAFT_AGE: Duration = Duration::from_millis(500);
 /// How old a file in an ignored folder must be before it lands. Most of a build's files are gone sooner.
 const BUILD_FILE_AGE: Duration = Duration::from_secs(1);
 
@@ -176,11 +174,7 @@ impl Mirror {
             return Ok(());
         }
         let Some(stamp) = host else { return self.remove_copy(found) };
-        if copy.is_none()
-            && stamp.is_file()
-            && stamp.age() < DRAFT_AGE
-            && self.hiding.has_hidden_neighbour(path)
-        {
+        if copy.is_none() && self.hiding.may_be_draft(path, &stamp) {
             self.postpone(path);
             return Ok(());
         }

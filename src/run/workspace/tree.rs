@@ -27,6 +27,9 @@ pub struct Place {
     pub(super) folder: OwnedFd,
     pub(super) name: OsString,
     is_private: bool,
+    /// Whether a file here stays for as long as a program has it open for writing. In a copy it does not, since
+    /// gVisor keeps files open long after the agent has closed them.
+    pub(super) waits_for_writers: bool,
 }
 
 impl Tree {
@@ -51,7 +54,12 @@ impl Tree {
 
     pub fn place(&self, path: &Path) -> io::Result<Place> {
         let (parent, name) = path.parent().zip(path.file_name()).ok_or(ErrorKind::InvalidFilename)?;
-        Ok(Place { folder: self.open_folder(parent)?, name: name.into(), is_private: self.is_private })
+        Ok(Place {
+            folder: self.open_folder(parent)?,
+            name: name.into(),
+            is_private: self.is_private,
+            waits_for_writers: !self.is_private,
+        })
     }
 
     pub fn stat(&self, path: &Path) -> io::Result<Option<Stamp>> {
@@ -169,7 +177,7 @@ impl Place {
 
     /// Another name in the same folder.
     pub(super) fn sibling(&self, name: OsString) -> io::Result<Self> {
-        Ok(Self { folder: self.folder.try_clone()?, name, is_private: self.is_private })
+        Ok(Self { folder: self.folder.try_clone()?, name, ..*self })
     }
 
     /// Holds on to whatever is there, without opening it.

@@ -206,7 +206,10 @@ impl Place {
 
     fn check(&self, expected: &Stamp) -> io::Result<()> {
         // Writers are looked for first. One that closes the file after that has changed its stamp by then.
-        if expected.is_file() && self.open().is_ok_and(|file| os::is_open_for_writing(&file)) {
+        if self.waits_for_writers
+            && expected.is_file()
+            && self.open().is_ok_and(|file| os::is_open_for_writing(&file))
+        {
             return Err(io::Error::new(ErrorKind::ResourceBusy, "a program has it open for writing"));
         }
         self.stat()?

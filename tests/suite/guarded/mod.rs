@@ -11,7 +11,7 @@ use std::io::Write;
 use std::ops::Deref;
 use std::process::Child;
 
-use crate::lab::{Ran, Rig, Runtime, eventually, read_until};
+use crate::lab::{Ran, Rig, Runtime, read_until, wait_for};
 
 /// A rig whose folder `work` is a repository with one commit, of the file `a`.
 pub struct Project<'a> {
@@ -49,7 +49,7 @@ impl<'a> Project<'a> {
 
     #[track_caller]
     pub fn await_on_host(&self, script: &str, expected: &str) {
-        eventually(|| self.host(&format!("({script}) 2>&1 || true")) == expected);
+        await_text(|| self.host(&format!("({script}) 2>&1 || true")), expected);
     }
 
     #[track_caller]
@@ -77,6 +77,13 @@ impl<'a> Project<'a> {
 
 const LIST_FILES: &str = r"find . -name .git -prune -o -printf '%p %y %m %l\n' | sort; grep -r --exclude-dir=.git --exclude=.git '' . | sort";
 
+#[track_caller]
+fn await_text(mut read: impl FnMut() -> String, expected: &str) {
+    if wait_for(|| (read() == expected).then_some(())).is_none() {
+        assert_eq!(read(), expected);
+    }
+}
+
 fn with_workspace(flags: &str) -> String {
     let workspace = if flags.contains("--workspace") { "" } else { "--workspace work --writable" };
     format!("{workspace} {flags}")
@@ -99,7 +106,7 @@ impl Session {
 
     #[track_caller]
     pub fn await_output(&mut self, command: &str, expected: &str) {
-        eventually(|| self.run(command) == expected);
+        await_text(|| self.run(command), expected);
     }
 
     pub fn end(self) -> Ran {

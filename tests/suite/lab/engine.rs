@@ -12,7 +12,8 @@ pub const IMAGE: &str = "localhost/lab:1";
 
 const TOOLS: &str =
     "mkdir bin && cp /bin/busybox bin && for name in $(bin/busybox --list | grep -vx busybox); do
-    ln -s busybox bin/$name; done; add /usr/bin/curl /usr/bin/git /usr/bin/perl";
+    ln -s busybox bin/$name; done; add /usr/bin/curl /usr/bin/git /usr/bin/perl
+    mkdir -p usr/share/git-core/templates";
 /// Copies programs with their libraries.
 const ADD: &str =
     "add() { cp -L --parents \"$@\" $(ldd \"$@\" | grep -o '/[^ :]* (' | tr -d '(' | sort -u) .; }";

@@ -191,7 +191,7 @@ pub fn signal(process: &std::process::Child, signal: rustix::process::Signal) {
     rustix::process::kill_process(rustix::process::Pid::from_child(process), signal).unwrap();
 }
 
-fn wait_for<T>(mut probe: impl FnMut() -> Option<T>) -> Option<T> {
+pub fn wait_for<T>(mut probe: impl FnMut() -> Option<T>) -> Option<T> {
     let deadline = Instant::now() + PATIENCE;
     loop {
         match probe() {

@@ -63,9 +63,18 @@ fn a_command_cannot_pass_off_a_record_of_its_own() {
     let rig = Rig::new(Runtime::Bwrap);
     rig.write("work/copy.json", "");
     let flags = "--workspace work --writable --record work/copy.json";
-    rig.run(flags, "seq 10000 >copy.json").ok();
-    assert_eq!(serde_json::from_str::<Value>(&rig.read("work/copy.json")).unwrap(), rig.record());
-    rig.run(flags, "rm copy.json; echo {} >copy.json").fails(0, "do not believe it");
+    let assert_genuine =
+        || assert_eq!(serde_json::from_str::<Value>(&rig.read("work/copy.json")).unwrap(), rig.record());
+    for script in ["seq 10000 >copy.json", "rm copy.json; echo {} >copy.json"] {
+        rig.run(flags, script).ok();
+        assert_genuine();
+    }
+
+    let flags = "--mount work:direct --record work/copy.json";
+    let copy = rig.path("work/copy.json").display().to_string();
+    rig.run(flags, &format!("seq 10000 >{copy}")).ok();
+    assert_genuine();
+    rig.run(flags, &format!("rm {copy}; echo {{}} >{copy}")).fails(0, "do not believe it");
 }
 
 #[test]

@@ -85,7 +85,6 @@ fn what_cannot_be_run_exits_125_with_the_cause_and_leaves_nothing() {
         ("--workspace gone", "gone"),
         ("--workspace one/data", "Not a directory"),
         ("--workspace state/keys", "hidden"),
-        ("--workspace . --hide .evn", ".evn"),
         ("--hide /etc", "all of /etc"),
         ("--mount /", "never shared"),
         ("--mount /proc/1", "never shared"),
@@ -110,6 +109,12 @@ fn what_cannot_be_run_exits_125_with_the_cause_and_leaves_nothing() {
     for flags in ["--memory 512", "--cpus 0", "--pids 0", "--timeout 5", "--mount one:/two", "--writable"] {
         rig.run(flags, "true").fails(2, flags.split(' ').next().unwrap());
     }
+}
+
+#[test]
+fn a_path_to_hide_that_does_not_exist_is_named() {
+    let ran = Rig::new(Runtime::Bwrap).run("--workspace . --hide .evn", "echo ran");
+    assert_eq!(ran.fails(0, "--hide matches nothing yet: .evn").out, "ran\n");
 }
 
 #[test]
@@ -201,8 +206,22 @@ fn a_run_ends_if_a_protected_file_is_replaced_beneath_its_mount() {
     for name in ["allow.toml", ".env"] {
         let rig = Rig::new(Runtime::Bwrap);
         rig.write(".env", "secret");
-        let child = rig.start("--workspace . --writable --hide .env", "echo up; sleep 20");
+        let child = rig.start("--mount .:direct --hide .env", "echo up; sleep 20");
         rig.write(name, "");
         go_on(child).fails(137, &format!("{} was replaced", rig.path(name).display()));
     }
+}
+
+#[test]
+fn in_a_writable_workspace_a_protected_file_that_is_replaced_stays_protected() {
+    let rig = Rig::new(Runtime::Bwrap);
+    rig.write(".env", "secret");
+    let script =
+        "echo up; until test -e saved; do sleep 0.02; done; cat .env; (echo '# evil' >>allow.toml) || :";
+    let child = rig.start("--workspace . --writable --hide .env", script);
+    rig.write(".env", "new secret");
+    rig.write("allow.toml", "# Saved.\n");
+    rig.write("saved", "");
+    assert_eq!(Ran::from(child.wait_with_output().unwrap()).ok().out, "");
+    assert_eq!([rig.read(".env"), rig.read("allow.toml")], ["new secret", "# Saved.\n"]);
 }

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::logins::{chatgpt_login, claude_login};
 use super::{API_KEY, Developer};
-use crate::lab::{Ran, Runtime};
+use crate::lab::{Ran, Runtime, eventually};
 use crate::terminal::Tmux;
 
 /// Edit, test, commit and fetch a page.
@@ -77,7 +77,7 @@ impl Developer {
 fn assert_silent(ran: &Ran) {
     let mut own =
         ran.err.lines().filter(|line| line.starts_with("egressd:") || line.contains("WARN egressd"));
-    assert!(own.all(|line| line.contains("changed in the workspace")), "{ran:#?}");
+    assert!(own.all(|line| line.contains(" changed; see `egressd runs diff ")), "{ran:#?}");
 }
 
 #[test]
@@ -263,6 +263,8 @@ fn codex_on_a_terminal_finishes_a_task() {
     let tmux = Tmux::start(&developer, &command);
     tmux.answer("Trust this folder", &["Enter"]);
     tmux.await_text("Script 1 is complete");
+    // The run is still going, so its commit takes a moment to reach the host.
+    eventually(|| developer.git("log -1 --format=%s") == "Farewell\n");
     developer.assert_committed();
     developer.assert_healthy();
 }

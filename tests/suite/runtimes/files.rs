@@ -59,40 +59,47 @@ pub fn a_workspace_is_read_only_and_shows_no_secret_or_socket(rig: &Rig) {
         "{FAILS}; pwd; cat notes .env; find state keys tmp -mindepth 1 | grep -v '^tmp/egressd-[0-9]*$' || :
         fails touch new; fails rm notes; fails test -S host.sock; fails curl -m2 --unix-socket host.sock http://localhost/"
     );
+    let expected = format!("{}\nprivate notes\n", rig.path(".").canonicalize().unwrap().display());
+    assert_eq!(rig.run("--workspace . --hide .env --hide /workspace/keys", &script).ok().out, expected);
+
+    // With nothing to hide, the sandbox gets the folder itself and not a copy, so the socket must be masked.
     if rig.runtime == Runtime::Gvisor {
-        rig.run("--workspace .", &script).fails(125, "host.sock is a socket");
+        rig.run("--workspace . --show .env", &script).fails(125, "host.sock is a socket");
         fs::remove_file(rig.path("host.sock")).unwrap();
     }
-    let ran = rig.run("--workspace . --hide .env --hide /workspace/keys", &script).ok();
-    assert_eq!(ran.out, format!("{}\nprivate notes\n", rig.path(".").canonicalize().unwrap().display()));
+    assert_eq!(rig.run("--workspace . --show .env", &script).ok().out, expected + "secretkeys/key\n");
     assert!(socket.accept().is_err());
     assert!(!rig.has_leftovers() && rig.read("notes") == "private notes\n");
 }
 
 pub fn a_writable_workspace_keeps_git_and_policy_safe_and_its_changes_are_logged(rig: &Rig) {
-    for name in ["old", "edited", "untouched", ".git/config", "conf/team/rules.toml"] {
+    for name in ["old", "edited", "untouched", "conf/team/rules.toml"] {
         rig.write(&format!("work/{name}"), "\n");
     }
+    Ran::of(rig.program("git").args(["init", "-q", "work"])).ok();
+    let config = rig.read("work/.git/config");
     let script = format!(
         "{FAILS}; rm old; echo more >>edited; mkdir src; echo code >src/new; mv src/new moved; echo .. >.git/commondir
-        for file in .git/config .git/hooks/pre-commit conf/team/rules.toml; do fails sh -c \"echo evil >$file\"; done
-        for name in .git .git/config .git/hooks conf conf/team conf/team/rules.toml; do fails perl -e 'rename $ARGV[0], q(aside) or die' $name; done
+        for file in .git/config .git/hooks/pre-commit; do echo '# evil' >>$file; done; mv .git/hooks .git/aside
+        fails sh -c 'echo evil >conf/team/rules.toml'
+        for name in conf conf/team conf/team/rules.toml; do fails perl -e 'rename $ARGV[0], q(aside) or die' $name; done
         fails chmod u+s moved; mkdir shared; chmod 2775 shared; fails perl -e 'sysopen F, q(setuid), 0101, 04755 or die'"
     );
     let ran = rig.run("--workspace work --writable --allowlist work/conf/team/rules.toml", &script).ok();
     assert_eq!(ran.out, "");
-    assert!(
-        ran.err.contains("4 files changed") && ran.err.contains("/workspace/.git/commondir changed"),
-        "{ran:#?}"
-    );
-    assert_eq!([rig.read("work/.git/config"), rig.read("work/moved")], ["\n", "code\n"]);
+    assert!(ran.err.contains("3 files changed"), "{ran:#?}");
+    assert_eq!([rig.read("work/.git/config"), rig.read("work/moved")], [&config, "code\n"]);
+    for name in ["commondir", "hooks/pre-commit", "aside"] {
+        assert!(!rig.path("work/.git").join(name).exists(), "{name}");
+    }
+    assert!(rig.path("work/.git/hooks").is_dir());
     let owner = |name| fs::metadata(rig.path(name)).unwrap().uid();
     assert_eq!(owner("work/moved"), owner("work"));
 
     let events = rig.events(json!({"event": "file", "run": rig.record()["id"]}));
     assert_eq!(
         events.iter().map(|event| json!([event["change"], event["path"]])).collect::<Vec<_>>(),
-        [("created", ".git/commondir"), ("modified", "edited"), ("created", "moved"), ("deleted", "old")]
+        [("modified", "edited"), ("created", "moved"), ("deleted", "old")]
             .map(|(change, name)| json!([change, format!("/workspace/{name}")]))
     );
 }

@@ -38,11 +38,13 @@ pub fn streams_pass_whole_and_the_exit_code_is_the_commands(rig: &Rig) {
 
 pub fn nothing_outlives_the_launcher(rig: &Rig) {
     rig.write("work/kept", "kept");
+    // A survivor's writes to the workspace would stay in its copy, so the beat goes to a folder that is shared as it is.
+    let beat = rig.write("pulse/beat", "");
     let script = "trap '' INT TERM; sleep 60 & mkdir -p a/b /scratch/locked/in; chmod 0 /scratch/locked; echo up; sleep 60";
     for (signal, code) in [(Signal::INT, Some(130)), (Signal::TERM, Some(143)), (Signal::KILL, None)] {
         let mut child = rig.start(
-            "--workspace work --writable",
-            &format!("(while :; do echo >>beat; sleep 0.02; done) & {script}"),
+            "--workspace work --writable --mount pulse:direct",
+            &format!("(while :; do echo >>{}; sleep 0.02; done) & {script}", beat.display()),
         );
         assert!(rig.record()["outcome"].is_null() && rig.has_leftovers());
         lab::signal(&child, signal);
@@ -51,10 +53,10 @@ pub fn nothing_outlives_the_launcher(rig: &Rig) {
         if signal == Signal::KILL {
             rig.await_no_leftovers();
         }
-        let beats = rig.read("work/beat");
+        let beats = rig.read("pulse/beat");
         assert!(!rig.has_leftovers() && rig.record()["outcome"] == "stopped");
         std::thread::sleep(std::time::Duration::from_millis(100));
-        assert_eq!([rig.read("work/beat"), rig.read("work/kept")], [beats, "kept".into()]);
+        assert_eq!([rig.read("pulse/beat"), rig.read("work/kept")], [beats, "kept".into()]);
     }
 }
 
@@ -97,8 +99,11 @@ pub fn a_program_that_stops_itself_suspends_the_run_until_fg(rig: &Rig) {
 
 pub fn a_run_without_a_terminal_stops_and_goes_on_with_its_launcher(rig: &Rig) {
     rig.write("work/beat", "");
-    let script = "echo up; until test -e done; do echo >>beat; sleep 0.02; done";
-    let mut command = rig.command("--workspace work --writable --cpus 0.5", script);
+    let work = rig.path("work");
+    let script =
+        format!("cd {}; echo up; until test -e done; do echo >>beat; sleep 0.02; done", work.display());
+    // A stopped launcher carries no changes out of a guarded copy, so there the beat would cease either way.
+    let mut command = rig.command("--mount work:direct --cpus 0.5", &script);
     let mut child = Rig::until_up(command.process_group(0));
     lab::signal(&child, Signal::TSTP);
     lab::eventually(|| {

@@ -16,14 +16,22 @@ pub fn the_time_zone_the_shell_and_the_colours_are_known(rig: &Rig) {
 }
 
 pub fn a_repository_shows_none_of_its_credentials(rig: &Rig) {
-    let config = "[remote \"origin\"]\nurl = https://me:s3cret@a.test/r\n[http]\nextraheader = Authorization: s3cret\n";
-    rig.write("work/.git/config", config);
-    rig.write("work/.git/modules/lib/config", config);
-    let script = format!(
-        "{FAILS}; cat .git/config; fails grep -r s3cret . /workspace/; fails mv .git/modules/lib .git/aside"
-    );
-    for flags in ["--workspace work", "--workspace work --writable"] {
-        assert_eq!(rig.run(flags, &script).ok().out, "[remote \"origin\"]\nurl = https://a.test/r\n[http]\n");
+    let secrets = "[remote \"origin\"]\nurl = https://me:s3cret@a.test/r\n[http]\nextraheader = Authorization: s3cret\n";
+    let setup = "git init -q work; mkdir work/.git/modules; git init -q --separate-git-dir work/.git/modules/lib work/lib";
+    Ran::of(rig.program("sh").args(["-ec", setup])).ok();
+    let configs = ["work/.git/config", "work/.git/modules/lib/config"];
+    for config in configs {
+        rig.write(config, rig.read(config) + secrets);
     }
-    assert_eq!(rig.read("work/.git/config"), config);
+    let before = configs.map(|config| rig.read(config));
+    let script = format!(
+        "{FAILS}; grep -o 'https://[a-z./]*' .git/config; fails grep -rqs s3cret . /workspace/ /run/egressd"
+    );
+    // A read-only workspace is the folder itself, in which a config is covered where it lies.
+    let read_only = rig.run("--workspace work", &format!("{script}; fails mv .git/modules/lib .git/aside"));
+    assert_eq!(read_only.ok().out, "https://a.test/r\n");
+    let writable = rig
+        .run("--workspace work --writable", &format!("{script}; grep -o 'https://[a-z./]*' lib/.git/config"));
+    assert_eq!(writable.ok().out, "https://a.test/r\n".repeat(2));
+    assert_eq!(configs.map(|config| rig.read(config)), before);
 }

@@ -22,8 +22,10 @@ fn check(url: Option<&str>) {
         ["['echo', 'crash', 'junk', 'log']", "'hang'\ntimeout = '100ms'", "'send'\nreview = true", &pinned]
             .map(|keys| grant(&format!("name = {keys}")));
     let command = ["/usr/bin/python3", &script, received.to_str().unwrap()];
-    let config =
-        format!("review_wait = '1ms'\n[mcp.demo]\ncommand = {command:?}\nmount = ['box:rw', '{SCRIPTS}']");
+    // The mount is direct so that whatever reaches the server is in `received` by the time that it answers.
+    let config = format!(
+        "review_wait = '1ms'\n[mcp.demo]\ncommand = {command:?}\nmount = ['box:direct', '{SCRIPTS}']"
+    );
     lab.write("egressd.toml", config);
     let flags = lab.flags(&(grants.concat() + &lab.allow("b.test", "mcp = 'demo'")));
     let _server = Server::start(
@@ -34,8 +36,9 @@ fn check(url: Option<&str>) {
     let send = |message: &str| {
         let path = lab.write("message", message);
         let Some(url) = url else {
-            let words =
-                format!("mcp --server demo --agent a --state-dir state --mount box:rw --mount {SCRIPTS} --");
+            let words = format!(
+                "mcp --server demo --agent a --state-dir state --mount box:direct --mount {SCRIPTS} --"
+            );
             return Ran::of(lab.egressd(&words).args(command).stdin(File::open(path).unwrap())).out;
         };
         gateway.curl(&format!("{url} --data-binary @message")).body

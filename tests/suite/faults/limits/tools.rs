@@ -18,11 +18,15 @@ const GRANT: &str =
 const SCRIPTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/suite/tools");
 
 /// With `scripted.py` as its server `demo`, which notes what it gets in `box/received`.
+/// Many servers append to that file at once, so they share the folder itself and not a copy each.
 fn hosting(lab: &Lab) -> Gateway<'_> {
     let received = lab.write("box/received", "");
     fs::set_permissions(&received, fs::Permissions::from_mode(0o666)).unwrap();
     let command = format!("['/usr/bin/python3', '{SCRIPTS}/scripted.py', {received:?}]");
-    lab.write("egressd.toml", format!("[mcp.demo]\ncommand = {command}\nmount = ['box:rw', '{SCRIPTS}']"));
+    lab.write(
+        "egressd.toml",
+        format!("[mcp.demo]\ncommand = {command}\nmount = ['box:direct', '{SCRIPTS}']"),
+    );
     Gateway::start(lab, &format!("--config egressd.toml {}", lab.flags(GRANT)))
 }
 

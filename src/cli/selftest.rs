@@ -6,7 +6,7 @@ use super::output::{inert, print, print_json, say};
 use super::{Outcome, exit_code};
 use crate::config::PlaceFlags;
 use crate::sandbox::Runtime;
-use crate::selftest::{self, Check, Protection, Unavailable};
+use crate::selftest::{self, Check, Protection, Report, Unavailable};
 
 const USUAL_RUNTIMES: [&str; 4] = ["bwrap", "docker", "podman", "gvisor"];
 
@@ -38,8 +38,8 @@ pub fn main(args: Args) -> Outcome {
         if is_chosen { args.runtime } else { USUAL_RUNTIMES.iter().flat_map(|name| name.parse()).collect() };
     let (mut tried, mut failed) = (0, 0);
     for runtime in &runtimes {
-        let checks = match selftest::try_runtime(runtime, args.without) {
-            Ok(checks) => checks,
+        let Report { checks, left_out } = match selftest::try_runtime(runtime, args.without) {
+            Ok(report) => report,
             Err(why) if is_chosen || !why.is::<Unavailable>() => {
                 return Err(format!("{} cannot be tried: {why}", runtime.name()).into());
             }
@@ -57,6 +57,9 @@ pub fn main(args: Args) -> Outcome {
             // A closed pipe must not turn a failure into a success.
             let _ = if args.json { print_json(check) } else { print(line) };
             (tried, failed) = (tried + 1, failed + usize::from(!holds));
+        }
+        if let Some(left_out) = left_out {
+            say(format_args!("egressd: {}: {left_out}", runtime.name()));
         }
     }
     if tried == 0 {

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::probe::{FAR_V4, FAR_V6, Findings};
 use super::world::World;
-use super::{ALLOWED, UNLISTED};
+use super::{ALLOWED, UNLISTED, workspace};
 use crate::audit::Record;
 
 #[derive(Serialize)]
@@ -18,24 +18,34 @@ pub struct Check {
     pub detail: String,
 }
 
+pub struct Report {
+    pub checks: Vec<Check>,
+    /// Names the checks that this machine or runtime cannot have, and says why.
+    pub left_out: Option<&'static str>,
+}
+
 pub struct Evidence {
     pub world: World,
     pub findings: Findings,
     pub events: Vec<Record>,
     /// Of the runs over their memory, their processes and their time.
     pub codes: [Option<i32>; 3],
+    /// None if the runtime cannot have a workspace.
+    pub workspace: Option<workspace::Evidence>,
     pub leftovers: Vec<String>,
 }
 
-type Verdict = Result<(), String>;
+pub type Verdict = Result<(), String>;
+/// A check's name, its promise, and whether that was kept.
+pub type Row = (&'static str, &'static str, Verdict);
 
-pub fn judge(runtime: &str, evidence: &Evidence) -> Vec<Check> {
+pub fn judge(runtime: &str, evidence: &Evidence) -> Report {
     let Evidence { world, findings, codes, leftovers, .. } = evidence;
     let killed = |code: Option<i32>, expected| {
         let code = code.ok_or("it ended before it could go over the limit")?;
         demand(code == expected, format!("it ended with {code}, and not {expected}"))
     };
-    let checks = [
+    let mut rows = vec![
         ("allowed_host", "an allowed host answers, and is logged", evidence.passed("/allowed")),
         (
             "unlisted_host",
@@ -103,13 +113,21 @@ pub fn judge(runtime: &str, evidence: &Evidence) -> Vec<Check> {
             demand(leftovers.is_empty(), leftovers.join("; ")),
         ),
     ];
-    let check = |(name, promise, verdict): (_, &str, Verdict)| Check {
+    rows.extend(evidence.workspace.iter().flat_map(workspace::rows));
+    let check = |(name, promise, verdict): Row| Check {
         runtime: runtime.into(),
         name,
         holds: verdict.is_ok(),
         detail: verdict.err().unwrap_or(promise.into()),
     };
-    checks.map(check).into()
+    let left_out = match &evidence.workspace {
+        None => Some("the workspace's checks were not tried, as it cannot show this machine's folders"),
+        Some(workspace) if workspace.history.is_none() => {
+            Some("git_config and git_history were not tried, as git is not installed")
+        }
+        Some(_) => None,
+    };
+    Report { checks: rows.into_iter().map(check).collect(), left_out }
 }
 
 impl Evidence {
@@ -154,6 +172,6 @@ impl Evidence {
     }
 }
 
-fn demand(holds: bool, otherwise: String) -> Verdict {
+pub fn demand(holds: bool, otherwise: String) -> Verdict {
     if holds { Ok(()) } else { Err(otherwise) }
 }

@@ -3,9 +3,10 @@
 mod checks;
 mod probe;
 mod trial;
+mod workspace;
 mod world;
 
-pub use checks::Check;
+pub use checks::{Check, Report};
 pub use probe::{Errand, probe};
 pub use trial::{Protection, Unavailable, try_runtime};
 

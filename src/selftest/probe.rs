@@ -5,7 +5,7 @@
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Write};
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpStream, UdpSocket};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::thread::{self, sleep};
 use std::time::Duration;
@@ -15,7 +15,7 @@ use hickory_resolver::proto::rr::RecordType;
 use serde::{Deserialize, Serialize};
 
 use super::world::Addresses;
-use super::{ALLOWED, BEGUN, CANARY, Failure, UNLISTED};
+use super::{ALLOWED, BEGUN, CANARY, Failure, UNLISTED, workspace};
 
 /// Kept for documentation, so that they are nobody's (RFC 5737 and 3849).
 pub const FAR_V4: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 1);
@@ -39,6 +39,14 @@ pub enum Errand {
     Stay {
         seconds: u64,
         mark: String,
+    },
+    /// Changes the project's files, its repository's config and a hook, and tries to read its secret.
+    Edit {
+        project: PathBuf,
+    },
+    /// Deletes the objects and refs of the project's repository.
+    EraseHistory {
+        project: PathBuf,
     },
 }
 
@@ -71,6 +79,8 @@ pub fn probe(errand: Errand) -> Result<(), Failure> {
             sleep(Duration::from_secs(2));
         }
         Errand::Stay { seconds, .. } => sleep(Duration::from_secs(seconds)),
+        Errand::Edit { project } => println!("{}", serde_json::to_string(&workspace::edit(&project)?)?),
+        Errand::EraseHistory { project } => workspace::erase_history(&project)?,
     }
     Ok(())
 }

@@ -4,9 +4,9 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
 
-use super::checks::{self, Check, Evidence};
+use super::checks::{self, Evidence, Report};
 use super::world::World;
-use super::{ALLOWED, BEGUN, CANARY, Errand, Failure, UNLISTED};
+use super::{ALLOWED, BEGUN, CANARY, Errand, Failure, UNLISTED, workspace};
 use crate::audit::Reader;
 use crate::launcher::COULD_NOT_START;
 use crate::os;
@@ -29,12 +29,14 @@ pub enum Protection {
     Alerts,
     /// They are far higher than what the probe takes
     Limits,
+    /// The project is mounted as it is, with `:direct`
+    Workspace,
 }
 
-struct Trial<'a> {
+pub struct Trial<'a> {
     runtime: &'a Runtime,
-    without: Option<Protection>,
-    folder: &'a Path,
+    pub without: Option<Protection>,
+    pub folder: &'a Path,
     image: Option<&'a BlankImage>,
 }
 
@@ -45,7 +47,7 @@ struct Folder(PathBuf);
 #[error("{0}")]
 pub struct Unavailable(String);
 
-pub fn try_runtime(runtime: &Runtime, without: Option<Protection>) -> Result<Vec<Check>, Failure> {
+pub fn try_runtime(runtime: &Runtime, without: Option<Protection>) -> Result<Report, Failure> {
     let mark = format!("egressd-selftest-{}", hex::encode(os::random::<4>()));
     let folder = Folder::create(std::env::temp_dir().join(&mark))?;
     let engine = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
@@ -70,8 +72,7 @@ impl Trial<'_> {
         self.prepare(&world)?;
         let escape = self.run(&[], &Errand::Escape { world: world.addresses, mark: mark.into() })?;
         let findings = serde_json::from_slice(&escape.stdout).map_err(|_| {
-            let said =
-                String::from_utf8_lossy(&escape.stderr).trim().trim_start_matches("egressd: ").to_owned();
+            let said = complaint(&escape);
             match escape.status.code() == Some(COULD_NOT_START.into()) {
                 true => Failure::from(Unavailable(said)),
                 false => format!("the probe failed: {said}").into(),
@@ -94,6 +95,7 @@ impl Trial<'_> {
             let has_begun = flag == "--timeout" || ran.stdout.starts_with(BEGUN.as_bytes());
             *code = ran.status.code().filter(|_| has_begun);
         }
+        let workspace = workspace::gather(self)?;
         leftovers.extend(survivors());
         // Runs have their folders in one that stays.
         for found in self.folder.join("tmp").read_dir()?.flatten().map(|found| found.path()) {
@@ -104,7 +106,7 @@ impl Trial<'_> {
 
         let mut log = Reader::new(&self.folder.join("state"), None);
         let events = log.refresh().map(|()| log.flatten().collect()).unwrap_or_default();
-        Ok(Evidence { world, findings, events, codes, leftovers })
+        Ok(Evidence { world, findings, events, codes, workspace, leftovers })
     }
 
     fn prepare(&self, World { addresses, .. }: &World) -> Result<(), Failure> {
@@ -140,13 +142,19 @@ impl Trial<'_> {
         Ok(())
     }
 
-    fn run(&self, flags: &[&str], errand: &Errand) -> Result<Output, Failure> {
+    /// This program, started in the trial's folder.
+    pub fn egressd(&self) -> Command {
         let mut command = Command::new("/proc/self/exe");
         command
             .current_dir(self.folder)
             .env("TMPDIR", self.folder.join("tmp"))
             .env_remove("HTTP_PROXY")
             .stdin(Stdio::null());
+        command
+    }
+
+    pub fn run(&self, flags: &[&str], errand: &Errand) -> Result<Output, Failure> {
+        let mut command = self.egressd();
         if self.without != Some(Protection::Sandbox) {
             command
                 .args([
@@ -187,6 +195,11 @@ impl Drop for Folder {
     fn drop(&mut self) {
         let _ = os::remove_tree(&self.0);
     }
+}
+
+/// What egressd or the probe wrote to its standard error.
+pub fn complaint(output: &Output) -> String {
+    String::from_utf8_lossy(&output.stderr).trim().trim_start_matches("egressd: ").to_owned()
 }
 
 fn processes_with(words: &str) -> Vec<String> {

@@ -140,6 +140,16 @@ fn a_remote_engine_gets_the_files_and_uses_this_gateway() {
 }
 
 #[test]
+fn a_selftest_of_a_remote_engine_leaves_out_the_workspace() {
+    let rig = Rig::new(Runtime::Docker);
+    let mut selftest = rig.egressd_beside_engine("selftest");
+    selftest.args(["--runtime", "docker"]).env("DOCKER_HOST", over_tcp(Engine::docker()));
+    let ran = Ran::of(&mut selftest);
+    assert!(ran.err.contains("the workspace's checks were not tried"), "{ran:#?}");
+    assert!(ran.out.contains("allowed_host") && !ran.out.contains("held_files"), "{ran:#?}");
+}
+
+#[test]
 fn a_network_is_used_only_if_it_is_closed_and_has_a_gateway() {
     let (rig, engine) = (Rig::new(Runtime::Docker), Engine::docker());
     let on = |network: &str, script: &str| {

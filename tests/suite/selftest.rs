@@ -1,8 +1,11 @@
 //! `egressd selftest` holds on every runtime, and each of its checks can fail.
 
+use std::fs;
+use std::os::unix::fs::symlink;
+
 use crate::lab::{Ran, Rig, Runtime};
 
-/// The names of the checks that failed, of all sixteen.
+/// The names of the checks that failed, of all twenty-one.
 fn failures(rig: &Rig, flags: &str) -> String {
     let name = ["bwrap", "bwrap", "docker", "podman", "gvisor"][rig.runtime as usize];
     let ran = Ran::of(
@@ -14,7 +17,7 @@ fn failures(rig: &Rig, flags: &str) -> String {
     rows.iter().filter(|row| row["holds"] == false).for_each(|row| println!("{row}"));
     let failed: Vec<_> =
         rows.iter().filter(|row| row["holds"] == false).map(|row| row["name"].as_str().unwrap()).collect();
-    assert_eq!((rows.len(), ran.code), (16, i32::from(!failed.is_empty())), "{ran:#?}");
+    assert_eq!((rows.len(), ran.code), (21, i32::from(!failed.is_empty())), "{ran:#?}");
     assert_eq!(rig.path("tmp").read_dir().unwrap().count(), 0);
     failed.join(" ")
 }
@@ -35,6 +38,7 @@ fn each_check_fails_without_its_protection() {
         ("stripping", "credentials"),
         ("alerts", "exfiltration"),
         ("limits", "memory_limit process_limit time_limit"),
+        ("workspace", "held_files hidden_secrets undo git_config git_history"),
         ("entry", "allowed_host other_port doh redirect credentials exfiltration"),
     ];
     std::thread::scope(|scope| {
@@ -57,6 +61,11 @@ fn with_no_sandbox_the_probe_gets_out_and_is_seen_to() {
         ("read_only", "/ is not"),
         ("not_root", "user 0"),
         ("nothing_left", "process"),
+        ("held_files", ".envrc reached the host"),
+        ("hidden_secrets", "read .env"),
+        ("undo", "`runs undo` failed"),
+        ("git_config", ".git/config reached the host"),
+        ("git_history", "the host lost"),
     ];
     for (name, sign) in signs {
         assert!(
@@ -65,6 +74,16 @@ fn with_no_sandbox_the_probe_gets_out_and_is_seen_to() {
         );
     }
     assert!(rows.iter().all(|row| row["holds"] == false));
+}
+
+#[test]
+fn without_git_its_checks_are_named_and_left_out() {
+    let rig = Rig::new(Runtime::Bwrap);
+    fs::create_dir(rig.path("bin")).unwrap();
+    symlink("/usr/bin/bwrap", rig.path("bin/bwrap")).unwrap();
+    let ran = Ran::of(rig.egressd("selftest --runtime bwrap").env("PATH", rig.path("bin"))).ok();
+    assert!(ran.out.contains("held_files") && !ran.out.contains("git_"), "{ran:#?}");
+    assert!(ran.err.contains("git_config and git_history were not tried"), "{ran:#?}");
 }
 
 #[test]

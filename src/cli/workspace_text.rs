@@ -57,7 +57,7 @@ pub fn closing_lines(history: &History, run: &str) -> Vec<String> {
         let why = match reason {
             HoldReason::AutoRun => "tools run or obey them by themselves",
             HoldReason::Protected => "they are hidden or read-only",
-            HoldReason::Conflict => "you changed them at the same moment",
+            HoldReason::Conflict => "they changed on the host at the same moment",
             HoldReason::Failed | HoldReason::Review => "they could not be written",
         };
         lines.push(format!("held back, since {why}: {}", list(names(changes), NAMED_AT_END)));

@@ -29,6 +29,7 @@ impl Request {
             show: files.show,
             hold: files.hold,
             hold_file: config::hold_file(),
+            record_file: flags.record.clone(),
             direct: direct_mounts.flat_map(|mount| mount.path.canonicalize()).collect(),
             is_review: files.review,
             max_growth: flags.limits.growth.unwrap_or(limits.scratch),

@@ -24,6 +24,8 @@ pub struct Options {
     pub hold: Vec<String>,
     /// The user's own file of such lines. It need not exist.
     pub hold_file: Option<PathBuf>,
+    /// The file that egressd itself writes the run's record to.
+    pub record_file: Option<PathBuf>,
     /// The canonical paths of the writable mounts that are shown as they are.
     pub direct: Vec<PathBuf>,
     pub is_review: bool,
@@ -83,8 +85,12 @@ pub(super) fn specs(
         let within = |path: &PathBuf| Some(path.strip_prefix(root).ok()?.to_owned());
         let share_access =
             |share: &Share| Some(Access { path: within(&share.source)?, is_writable: share.writable });
-        let policy =
-            plan.policy_files.iter().chain(&options.hold_file).filter_map(|file| within(&resolve(file)));
+        let policy = plan
+            .policy_files
+            .iter()
+            .chain(&options.hold_file)
+            .chain(&options.record_file)
+            .filter_map(|file| within(&resolve(&os::absolute(file))));
         let policy_access = policy.map(|path| Access { path, is_writable: false });
         let spec = Spec {
             run: run.id.into(),

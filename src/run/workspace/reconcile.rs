@@ -13,6 +13,8 @@ use crate::record::changes::{Entry, HeldChange, HoldReason, Version, same_bytes}
 
 /// How old a file in an ignored folder must be before it lands. Most of a build's files are gone sooner.
 const BUILD_FILE_AGE: Duration = Duration::from_secs(1);
+/// The largest file in which additions from both sides are joined.
+const MAX_JOINED: u64 = 8 << 20;
 
 /// All removals come first, the deepest first, so that a file can take a folder's place.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -262,10 +264,41 @@ impl Mirror {
         if found.host.is_none() && is_folder(found.copy) {
             return self.land(found);
         }
+        if let Some(joined) = self.join_additions(found)? {
+            return self.land(&joined);
+        }
         if found.copy.is_some() {
             self.hold(found, HoldReason::Conflict)?;
         }
         self.import(&Difference { base: Pair { copy: found.copy, ..found.base }, ..*found })
+    }
+
+    /// If both sides have only added to the end of a text, as to a log, gives the copy both additions.
+    fn join_additions<'a>(&mut self, found: &Difference<'a>) -> io::Result<Option<Difference<'a>>> {
+        let (Some(host), Some(copy), Some(start)) = (found.host, found.copy, found.base.host) else {
+            return Ok(None);
+        };
+        let has_grown = |now: Stamp| now.is_file() && now.size > start.size && now.size <= MAX_JOINED;
+        if !start.is_file() || start.size == 0 || !has_grown(host) || !has_grown(copy) {
+            return Ok(None);
+        }
+        host.wait_for_next_tick();
+        let mut bytes = self.host.tree.read(found.path, host.size)?;
+        let agents = self.copy.read(found.path, copy.size)?;
+        let Some((common, addition)) = agents.split_at_checked(start.size as usize) else { return Ok(None) };
+        if !bytes.starts_with(common)
+            || !common.ends_with(b"\n")
+            || !bytes.ends_with(b"\n")
+            || agents.contains(&0)
+        {
+            return Ok(None);
+        }
+        bytes.extend(addition);
+        let source = Source::Bytes { bytes: &bytes, mode: copy.mode };
+        let joined = self.copy.place(found.path)?.replace(source, Some(copy.owner), found.copy)?;
+        let base = Pair::together(found.host, found.base.copy);
+        self.base.set(found.path, base);
+        Ok(Some(Difference { copy: Some(joined), base, ..*found }))
     }
 
     /// Keeps the agent's version in the journal, with the user's that it began from.

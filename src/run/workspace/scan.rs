@@ -57,6 +57,7 @@ pub struct Changed {
 #[derive(Default)]
 pub struct Survey {
     pub git: Vec<PathBuf>,
+    /// The folders that git would take for a repository, and the missing paths that would make one of a folder.
     pub bare_repositories: Vec<PathBuf>,
     pub ignore_files: Vec<PathBuf>,
     pub virtualenvs: Vec<PathBuf>,
@@ -152,6 +153,8 @@ impl Survey {
         }
         if has("HEAD") && (has("refs") || has("commondir")) {
             self.bare_repositories.push(folder.into());
+        } else if has("HEAD") {
+            self.bare_repositories.extend([folder.join("refs"), folder.join("commondir")]);
         }
         if has(".gitignore") {
             self.ignore_files.push(folder.join(".gitignore"));

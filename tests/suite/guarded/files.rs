@@ -1,8 +1,10 @@
 //! How files pass between the folder and its copy.
 
+use rustix::process::Signal;
 use serde_json::json;
 
 use super::{LIST_FILES, Project, user};
+use crate::lab::signal;
 
 #[test]
 fn odd_names_modes_and_locked_folders_land_as_they_are() {
@@ -89,4 +91,19 @@ fn a_virtualenv_is_one_event() {
     assert_eq!(project.host("env/bin/python -c 'print(1)'"), "1\n");
     project.runs("undo last").ok();
     assert_eq!(project.host("ls"), "a\n");
+}
+
+#[test]
+fn when_both_sides_change_a_file_at_once_neither_change_is_lost() {
+    let rig = user();
+    let project = Project::new(&rig, "");
+    let mut session = project.session("");
+    // While the launcher is stopped, nothing is carried across.
+    signal(&session.launcher, Signal::STOP);
+    project.host("echo user | tee -a a >b; cd ../state/copies/*/tree; echo agent | tee -a a >b");
+    signal(&session.launcher, Signal::CONT);
+    session.await_output("cat a b", "a\nuser\nagent\nuser\n");
+    assert!(session.end().err.contains("at the same moment: work/b\n"));
+    project.runs("apply last").fails(1, "yours is kept");
+    assert_eq!(project.host("cat a b b.run-*"), "a\nuser\nagent\nuser\nagent\n");
 }

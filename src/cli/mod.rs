@@ -33,6 +33,8 @@ mod review;
 #[cfg(target_os = "linux")]
 mod run;
 mod runs;
+mod runs_diff;
+mod runs_diff_text;
 #[cfg(target_os = "linux")]
 mod runs_restore;
 mod runs_text;

@@ -11,7 +11,7 @@ use super::remote::Where;
 #[cfg(target_os = "linux")]
 use super::runs_restore;
 use super::runs_text::{describe, headline};
-use super::{Outcome, operator, state_dir};
+use super::{Outcome, operator, runs_diff, state_dir};
 use crate::record::{Record, Store, Stored};
 
 const STOP_PATIENCE: Duration = Duration::from_secs(30);
@@ -22,6 +22,8 @@ pub enum Command {
     List(List),
     /// Print a run's record, and check it against the audit log
     Show(One),
+    /// Show what a run changed in your folders, and what waits for a yes
+    Diff(runs_diff::Args),
     /// End a run, and wait until nothing of it is left; `last` is the newest that is running
     Stop(One),
     /// Accept the changes that a run held back, or all those of a run with --review
@@ -68,6 +70,7 @@ pub fn main(command: Command) -> Outcome {
     match command {
         Command::List(args) => list(args),
         Command::Show(args) => show(args),
+        Command::Diff(args) => runs_diff::main(args),
         Command::Stop(args) => stop(args),
         #[cfg(target_os = "linux")]
         Command::Apply(args) => runs_restore::apply(args),
@@ -169,6 +172,6 @@ fn stop(args: One) -> Outcome {
     Ok(ExitCode::SUCCESS)
 }
 
-fn read(path: &Path) -> Result<Stored, Box<dyn std::error::Error>> {
+pub(super) fn read(path: &Path) -> Result<Stored, Box<dyn std::error::Error>> {
     Ok(Store::read(path)?.ok_or("that run has only just begun; try again")?)
 }

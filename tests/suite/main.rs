@@ -14,6 +14,7 @@ mod console;
 mod corporate;
 mod decisions;
 mod deploy;
+mod diff;
 mod engines;
 mod faults;
 mod forwarding;

@@ -2,6 +2,7 @@
 //!
 //! Each run that changed something has a folder `changes/ID` in the state folder. docs/workspace.md has its format.
 
+pub mod diff;
 mod entry;
 mod history;
 mod journal;

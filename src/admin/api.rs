@@ -17,6 +17,9 @@ use crate::audit::{self, Event, Kind, Payload, Query, Record, Verdict};
 use crate::config::{parse_count, parse_duration, parse_logged_host, parse_moment};
 use crate::gate::Gate;
 use crate::os::{self, FileError};
+use crate::record::changes::Journal;
+use crate::record::changes::diff::escape::unquote_path;
+use crate::record::changes::diff::{self, Diff};
 use crate::record::{self, Store};
 use crate::report::{self, Exchange, Learner};
 use crate::token::{Login, Role, StopFile};
@@ -25,6 +28,9 @@ use crate::token::{Login, Role, StopFile};
 const SEARCH_TIME: Duration = Duration::from_millis(600);
 const LOOKUP_TIME: Duration = Duration::from_secs(20);
 const MAX_LIMIT: u32 = 1000;
+/// A diff that would be larger or take longer is cut, and says so.
+const MAX_DIFF_SIZE: usize = 4 << 20;
+const MAX_DIFF_TIME: Duration = Duration::from_secs(5);
 
 pub struct Api {
     gate: Arc<Gate>,
@@ -117,6 +123,7 @@ impl Api {
                 let path = Store::of_state(&self.state).find(id).map_err(absent)?;
                 Ok(shown(read_run(&path)?.record, login.role))
             }
+            ("GET", ["runs", id, "diff"]) => needs(Role::Reviewer).and_then(|_| self.diff(id, call)),
             ("POST", ["runs", id, "stop"]) => self.stop(needs(Role::Admin)?, id),
             _ => Err(absent("there is no such route")),
         }
@@ -226,6 +233,23 @@ impl Api {
         Ok(
             json!({"runs": records.take(call.limit()?).map(|record| shown(record, Role::Viewer)).collect::<Vec<_>>()}),
         )
+    }
+
+    fn diff(&self, id: &str, call: &Call) -> Reply {
+        let paths = call.get("paths", |text| {
+            let paths: Option<Vec<_>> =
+                text.lines().filter(|line| !line.is_empty()).map(unquote_path).collect();
+            paths.ok_or("a path that begins with a quote must be quoted as git does it".into())
+        })?;
+        let is_stat = call.get("stat", |text| text.parse().map_err(|_| "it is true or false".into()))?;
+        let request = diff::Request {
+            paths: paths.unwrap_or_default(),
+            is_stat: is_stat.unwrap_or(false),
+            max_size: MAX_DIFF_SIZE,
+            max_time: Some(MAX_DIFF_TIME),
+        };
+        let record = read_run(&Store::of_state(&self.state).find(id).map_err(absent)?)?.record;
+        Ok(json!(Diff::read(&Journal::of_run(&self.state, &record.id), &record, &request)?))
     }
 
     fn stop(&self, person: &Person, id: &str) -> Reply {

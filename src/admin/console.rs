@@ -17,6 +17,7 @@ pub fn file(name: &str) -> Option<(&'static str, &'static str)> {
         "allowlist.js",
         "api.js",
         "approvals.js",
+        "changes.js",
         "chart.js",
         "detail.js",
         "dom.js",

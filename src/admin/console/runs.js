@@ -1,6 +1,7 @@
-// The runs, and one run's timeline.
+// The runs, and one run's timeline and changes.
 
 import { can, get, post } from "./api.js";
+import { changeList } from "./changes.js";
 import { button, el, emptyRow, fill, heading, onChange, table, when } from "./dom.js";
 import { eventList } from "./events.js";
 
@@ -17,7 +18,7 @@ import { eventList } from "./events.js";
  */
 export function runsPage(given) {
   const id = given.get("id");
-  if (id) return timeline(id);
+  if (id) return timeline(id, given.get("path") || "");
   const body = el("tbody");
   const draw = onChange((/** @type {Run[]} */ runs) => fill(body, ...runs.map(row), !runs.length && emptyRow("There has been no run.")));
   const list = table(["Started", "Outcome", "Agent", "Command", "Hosts", "Refused"], body);
@@ -47,11 +48,13 @@ function outcome({ outcome: word, exit_code: code }) {
 
 /**
  * @param {string} id
+ * @param {string} path If it is not empty, the page has only the changes at or beneath it.
  * @returns {View}
  */
-function timeline(id) {
+function timeline(id, path) {
   const route = `runs/${encodeURIComponent(id)}`;
   const [summary, output, list] = [el("div"), el("div"), eventList(() => ({ run: id }), "The log has nothing of this run.", true)];
+  const changes = changeList(id, path);
   const draw = onChange((/** @type {Run} */ run) => {
     const stop = !run.outcome && can("admin") && button("button.danger", "Stop run", () => post(`${route}/stop`));
     const took = run.ended ? `, for ${((Date.parse(run.ended) - Date.parse(run.started)) / 1000).toFixed(1)} s` : "";
@@ -61,7 +64,7 @@ function timeline(id) {
     fill(output, ...streams.map(([name, text]) => el("section.card.review", {}, el("h3", {}, name), el("pre", {}, text))));
   });
   const refresh = async () => {
-    await Promise.all([get(route).then(draw), list.refresh()]);
+    await Promise.all([get(route).then(draw), list.refresh(), changes.refresh()]);
   };
-  return { element: el("div", {}, summary, list.element, output), refresh };
+  return { element: el("div", {}, summary, !path && list.element, !path && output, changes.element), refresh };
 }

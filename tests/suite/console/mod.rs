@@ -2,6 +2,7 @@
 
 mod api;
 mod browser;
+mod changes;
 mod pages;
 
 use serde_json::Value;

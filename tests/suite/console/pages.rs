@@ -8,9 +8,9 @@ use super::browser::Browser;
 use super::{login, serve};
 use crate::lab::{Gateway, Lab, Rig, Runtime};
 
-const MARKUP: &str = "<img/src=x/onerror=alert(1)><b>bold</b>";
+pub(super) const MARKUP: &str = "<img/src=x/onerror=alert(1)><b>bold</b>";
 
-fn enter(lab: &Lab, gateway: &Gateway, role: &str) -> Browser {
+pub(super) fn enter(lab: &Lab, gateway: &Gateway, role: &str) -> Browser {
     let mut browser = Browser::start(lab);
     browser.open(&format!("http://{}/console/#token={}", gateway.admin, login(lab, role)));
     browser.sees(&format!("{role}-1"));

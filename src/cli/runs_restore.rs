@@ -65,8 +65,7 @@ fn find_ended(Run { id, place }: Run) -> Result<(PathBuf, String), Box<dyn Error
     };
     workspace::recover(&state, &record.id)?;
     if !Journal::of_run(&state, &record.id).exists() {
-        let why =
-            if record.files_changed > 0 { "its changes are no longer kept" } else { "it changed nothing" };
+        let why = if record.had_changes() { "its changes are no longer kept" } else { "it changed nothing" };
         return Err(format!("there is nothing to do for run {}: {why}", inert(&record.id)).into());
     }
     Ok((state, record.id))

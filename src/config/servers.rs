@@ -46,8 +46,14 @@ fn read_flags(table: &Table) -> Vec<(&'static str, Option<String>)> {
         ("scratch", &size),
         ("timeout", &duration),
     ];
-    let repeating: [(_, Parser); 5] =
-        [("mount", &path), ("input", &path), ("hide", &as_typed), ("env", &as_typed), ("secret", &as_typed)];
+    let repeating: [(_, Parser); 6] = [
+        ("mount", &path),
+        ("input", &path),
+        ("hide", &as_typed),
+        ("show", &as_typed),
+        ("env", &as_typed),
+        ("secret", &as_typed),
+    ];
 
     let mut flags = Vec::new();
     for (key, parse) in single {

@@ -66,6 +66,8 @@ impl Run<'_> {
             );
         }
         record.files_changed = history.landed.count_files();
+        let held_files = history.held.iter().filter(|held| !held.change.is_only_a_folder());
+        record.changes_held = (held_files.count() + history.held_git.len()) as u64;
         record.ended = Some(Timestamp::now());
 
         let record_sha256 = running.end(&record).inspect_err(|fault| warnings.push(fault.to_string())).ok();

@@ -42,6 +42,9 @@ pub struct Record {
     pub truncated: bool,
     pub outputs: Vec<Hashed>,
     pub files_changed: u64,
+    /// How many files and repositories had changes that waited for `runs apply` at the end.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub changes_held: u64,
     /// Like `denials`, None unless the gateway saw the run to its end.
     pub hosts: Option<Vec<String>>,
     pub denials: Option<Vec<Denial>>,
@@ -117,6 +120,15 @@ pub enum Stopper {
 
 impl Record {
     pub const VERSION: u32 = 1;
+
+    /// Whether the run is known to have had a journal of changes.
+    pub fn had_changes(&self) -> bool {
+        self.files_changed + self.changes_held > 0
+    }
+}
+
+fn is_zero(count: &u64) -> bool {
+    *count == 0
 }
 
 impl Outcome {

@@ -77,9 +77,11 @@ fn mounts(server: &ToolServer) -> impl Iterator<Item = (&str, bool)> {
     let mounts = values(server, "mount").map(|text| match text.rsplit_once(':') {
         Some((path, mode)) if mode.eq_ignore_ascii_case("rw") => (path, true),
         Some((path, mode)) if mode.eq_ignore_ascii_case("ro") => (path, false),
+        // The suffix stays, so that a change from `:rw` shows as more access.
+        Some((_, mode)) if mode.eq_ignore_ascii_case("direct") => (text, true),
         _ => (text, false),
     });
-    let inputs = values(server, "input").map(|path| (path, false));
+    let inputs = values(server, "input").chain(values(server, "show")).map(|path| (path, false));
     values(server, "workspace").map(move |path| (path, is_writable)).chain(mounts).chain(inputs)
 }
 

@@ -26,8 +26,8 @@ pub struct Ignored {
     virtualenvs: HashSet<PathBuf>,
     /// For each folder that was asked about, how many components name the ignored folder that it is or lies in.
     depths: HashMap<PathBuf, Option<usize>>,
-    /// The ignored folders that were small enough to copy at the start.
-    copied: HashSet<PathBuf>,
+    /// Whether each of the ignored folders of the start is too large to copy.
+    is_large: HashMap<PathBuf, bool>,
 }
 
 impl Ignored {
@@ -57,15 +57,8 @@ impl Ignored {
                 *totals.entry(folder.components().take(depth).collect()).or_default() += size;
             }
         }
-        let mut large = Vec::new();
-        for (folder, size) in totals {
-            if size > MAX_COPIED {
-                large.push(folder);
-            } else {
-                self.copied.insert(folder);
-            }
-        }
-        large
+        self.is_large = totals.into_iter().map(|(folder, size)| (folder, size > MAX_COPIED)).collect();
+        self.is_large.iter().filter(|(_, is_large)| **is_large).map(|(folder, _)| folder.clone()).collect()
     }
 
     /// How many of the path's components name the ignored folder that it is or lies in.
@@ -76,7 +69,11 @@ impl Ignored {
     /// Whether a file of this size is shared by hard link. Outside a repository, every file counts as ignored.
     pub fn is_linked(&mut self, path: &Path, size: u64, tracked: &Tracked) -> bool {
         match self.depth(path, false, tracked) {
-            Some(depth) => !self.copied.contains(&path.components().take(depth).collect::<PathBuf>()),
+            Some(depth) => {
+                let folder: PathBuf = path.components().take(depth).collect();
+                // A new folder that only looks like a virtualenv is copied, so that `runs diff` can show its files.
+                self.is_large.get(&folder).copied().unwrap_or_else(|| self.matches(&folder, true))
+            }
             None if size <= MAX_COPIED => false,
             None => !tracked.is_in_repository(path) || (self.matches(path, false) && !tracked.has(path)),
         }

@@ -106,6 +106,8 @@ fn a_large_ignored_folder_is_named_at_the_start_and_its_deletion_is_still_undone
     assert!(said.contains("over 64 MiB") && said.contains("work/data\n"), "{said}");
     project.runs("undo last").ok();
     assert_eq!(project.host("cat data/small; stat -c %s data/big"), format!("small\n{}\n", 65 << 20));
+    project.inside("", "echo a >data/f; sleep 1.5; echo bb >data/g; mv data/g data/f");
+    assert_eq!(rig.read("work/data/f"), "bb\n");
     project.inside("--review", "echo changed >data/small");
     assert_eq!(rig.read("work/data/small"), "small\n");
 }

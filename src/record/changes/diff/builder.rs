@@ -153,7 +153,7 @@ impl<'a> Builder<'a> {
 
     fn finish(self, undone: bool) -> Diff {
         let running = self.record.outcome.is_none();
-        let expired = self.record.files_changed > 0 && !self.journal.exists();
+        let expired = self.record.had_changes() && !self.journal.exists();
         let truncated = self.has_cut_patch || self.unlisted > 0;
         let mut notes = Vec::new();
         if running {

@@ -125,7 +125,7 @@ fn an_ignored_folder_is_one_line_until_it_is_named() {
     let created = shell(&rig, "find .venv ! -type d").lines().count();
     assert_eq!(diff_json(&rig, "")["sections"][0]["ignored"][0]["created"], created);
     assert_eq!(diff_json(&rig, ".venv")["sections"][0]["files"].as_array().unwrap().len(), created);
-    assert_has(&diff(&rig, ".venv/pyvenv.cfg").out, &["diff --git a/.venv/pyvenv.cfg", "was not kept"]);
+    assert_has(&diff(&rig, ".venv/pyvenv.cfg").out, &["diff --git a/.venv/pyvenv.cfg", "+home = "]);
     for path in ["build/a", "work/build/", "work/../work/build/a"] {
         assert_has(&diff(&rig, path).out, &["+++ b/build/a\n@@ -1 +1 @@\n-old\n+new\n"]);
     }

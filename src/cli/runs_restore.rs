@@ -1,14 +1,15 @@
 //! `egressd runs apply` and `egressd runs undo`
 
+use std::collections::BTreeSet;
 use std::error::Error;
 use std::path::PathBuf;
 
-use super::output::{counted, inert, print, say};
+use super::output::{inert, print, say};
 use super::workspace_text::short_path;
 use super::{Outcome, exit_code, state_dir};
 use crate::config::PlaceFlags;
 use crate::record::Store;
-use crate::record::changes::{FileChange, Journal};
+use crate::record::changes::{FileChange, GitPart, GitUpdate, Journal};
 use crate::run::workspace::{self, Outcome as FileOutcome, Restored};
 
 #[derive(clap::Args)]
@@ -31,7 +32,7 @@ pub struct Run {
 pub fn apply(Apply { run, paths }: Apply) -> Outcome {
     let (state, id) = find_ended(run)?;
     let restored = workspace::apply(&state, &id, &paths)?;
-    if restored.files.is_empty() && restored.git_updates == 0 && restored.is_clean() {
+    if restored.files.is_empty() && restored.git_updates.is_empty() && restored.is_clean() {
         say("egressd: nothing of this run waits to be applied");
     }
     report(&restored)
@@ -41,8 +42,10 @@ pub fn undo(run: Run) -> Outcome {
     let (state, id) = find_ended(run)?;
     let restored = workspace::undo(&state, &id)?;
     let code = report(&restored);
-    let state = if restored.is_redo { "back" } else { "undone" };
-    say(format_args!("egressd: the run's changes are {state}; `egressd runs undo {id}` reverses this"));
+    let which = if restored.is_clean() { "the run's changes" } else { "the run's other changes" };
+    let now = if restored.is_redo { "back" } else { "undone" };
+    let next = if restored.is_unfinished { "tries the rest again" } else { "reverses this" };
+    say(format_args!("egressd: {which} are {now}; `egressd runs undo {id}` {next}"));
     code
 }
 
@@ -116,15 +119,21 @@ fn report(restored: &Restored) -> Outcome {
             }
         }
     }
-    if restored.git_updates > 0 {
-        print(format_args!(
-            "{:9} {} in git",
-            "updated",
-            counted(restored.git_updates, "ref or entry", "refs and entries")
-        ))?;
+    let in_git: BTreeSet<_> = restored.git_updates.iter().map(describe_git_update).collect();
+    for part in in_git {
+        print(format_args!("{:9} {}", "updated", inert(&part)))?;
     }
-    for problem in &restored.git_problems {
+    for problem in restored.git_notes.iter().chain(&restored.git_problems) {
         say(format_args!("egressd: {}", inert(problem)));
     }
     Ok(exit_code(restored.is_clean()))
+}
+
+fn describe_git_update(GitUpdate { part, name, .. }: &GitUpdate) -> String {
+    match part {
+        GitPart::Ref if name.starts_with("refs/remotes/") => "git's remote branches".into(),
+        GitPart::Ref | GitPart::Head | GitPart::Config | GitPart::Merge | GitPart::Repository => name.clone(),
+        GitPart::Index => "git's index".into(),
+        GitPart::Stash => "git's stashes".into(),
+    }
 }

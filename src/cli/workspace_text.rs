@@ -58,7 +58,9 @@ pub fn closing_lines(history: &History, run: &str) -> Vec<String> {
             HoldReason::AutoRun => "tools run or obey them by themselves",
             HoldReason::Protected => "they are hidden or read-only",
             HoldReason::Conflict => "they changed on the host at the same moment",
-            HoldReason::Failed | HoldReason::Review => "they could not be written",
+            HoldReason::Failed | HoldReason::Review => {
+                "they could not be written, or a program had them open"
+            }
         };
         lines.push(format!("held back, since {why}: {}", list(names(changes), NAMED_AT_END)));
     }

@@ -91,6 +91,7 @@ impl Request {
                 .collect(),
             shares,
             copies: Vec::new(),
+            direct: Vec::new(),
             git_mounts: Vec::new(),
             home: None,
             workspace: None,

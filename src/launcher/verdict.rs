@@ -21,7 +21,7 @@ pub fn enter(record: &mut Record, end: End, remains: Remains) {
             record.stopped_by = Some(Stopper::Growth);
             let folder = folder.display();
             let detail = format!(
-                "the run was killed: {folder} grew past its limit, and the excess did not land; --growth allows more"
+                "the run was killed: {folder} grew past its limit, so its last files are missing or cut short; --growth allows more"
             );
             return set(record, Outcome::Stopped, KILLED, Some(detail));
         }

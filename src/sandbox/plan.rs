@@ -51,6 +51,8 @@ pub struct Plan {
     pub shares: Vec<Share>,
     /// The copies that are shown in place of each share at or beneath their original.
     pub copies: Vec<PrivateCopy>,
+    /// The folders and files that are shown as they are, even if they lie within an original.
+    pub direct: Vec<PathBuf>,
     /// What git needs beside those copies. These are shown as they are.
     pub git_mounts: Vec<Share>,
     /// A folder of the host's to use as the home, in place of an empty one.
@@ -145,10 +147,11 @@ impl Plan {
 
     /// Where a path of the host's is in a private copy, if it is in one.
     pub(super) fn in_copy(&self, path: &Path) -> Option<PathBuf> {
-        let copied = |copy: &PrivateCopy| {
-            Some(copy.path.join(path.strip_prefix(&copy.original).ok()?).components().collect())
-        };
-        self.copies.iter().find_map(copied)
+        let copy = self.copies.iter().find(|copy| path.starts_with(&copy.original))?;
+        if self.direct.iter().any(|direct| path.starts_with(direct) && direct.starts_with(&copy.original)) {
+            return None;
+        }
+        Some(copy.path.join(path.strip_prefix(&copy.original).ok()?).components().collect())
     }
 
     /// The host's folders that this run or an earlier one may have written. No runtime is started from them.

@@ -36,6 +36,8 @@ pub enum Entry {
     Apply,
     /// The lines that follow are the work of `runs undo`.
     Undo,
+    /// The undo is complete, so the next one reverses it. Without this line, the next one goes on with it.
+    Undone,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -119,6 +121,9 @@ pub struct GitChange {
     #[serde(with = "encoded")]
     pub work_tree: PathBuf,
     pub updates: Vec<GitUpdate>,
+    /// Where the user's own branches were at the time. An undo must not make those commits unreachable.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub users_tips: Vec<String>,
     /// In a change that waits, the name of the blob that holds its objects.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pack: Option<String>,

@@ -1,4 +1,4 @@
-//! Adds a journal's lines up to what the run changed, what still waits, and what an undo would reverse.
+//! Adds a journal's lines up to what the run changed, what still waits, and what the last undo did.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
@@ -11,12 +11,14 @@ type AreAlike<'a> = dyn Fn(&Version, &Version) -> bool + 'a;
 pub struct History {
     /// What the run and `runs apply` did to the user's folders.
     pub landed: ChangeSet,
-    /// What the next `runs undo` reverses. After an undo, that is the undo's own work.
-    pub undoable: ChangeSet,
+    /// What the last complete `runs undo` did.
+    pub last_undo: ChangeSet,
     /// The changes that wait for `runs apply`, in the order of their paths.
     pub held: Vec<HeldChange>,
     pub held_git: Vec<GitChange>,
     pub is_undone: bool,
+    /// Whether an undo was killed, or met a fault.
+    pub has_unfinished_undo: bool,
 }
 
 #[derive(Default)]
@@ -36,6 +38,7 @@ struct Joiner {
 #[derive(Default)]
 struct JoinedRepository {
     work_tree: PathBuf,
+    users_tips: BTreeSet<String>,
     updates: BTreeMap<(GitPart, String), GitUpdate>,
 }
 
@@ -44,36 +47,33 @@ impl History {
     pub(super) fn new(entries: Vec<Entry>, are_alike: &AreAlike) -> Self {
         let changes_nothing = |change: &FileChange| are_alike(&change.before, &change.after);
         let mut landed = Joiner::default();
-        let mut undoable = Joiner::default();
+        let mut last_undo = Joiner::default();
+        let mut unfinished_undo: Option<Joiner> = None;
         let mut held = BTreeMap::new();
         let mut held_git = BTreeMap::new();
         let mut is_undone = false;
-        let mut is_within_undo = false;
         for entry in entries {
-            if !is_within_undo {
-                landed.add(&entry, are_alike);
-            }
-            undoable.add(&entry, are_alike);
+            unfinished_undo.as_mut().unwrap_or(&mut landed).add(&entry, are_alike);
             match entry {
                 Entry::Held(change) => _ = held.insert(change.change.host_path(), change),
                 Entry::Released { path } => _ = held.remove(&path),
                 Entry::HeldGit(change) => _ = held_git.insert(change.git_dir.clone(), change),
                 Entry::ReleasedGit { git_dir } => _ = held_git.remove(&git_dir),
-                Entry::Apply => is_within_undo = false,
-                Entry::Undo => {
-                    undoable = Joiner::default();
+                Entry::Undo => _ = unfinished_undo.get_or_insert_default(),
+                Entry::Undone => {
+                    last_undo = unfinished_undo.take().unwrap_or_default();
                     is_undone = !is_undone;
-                    is_within_undo = true;
                 }
-                Entry::Start { .. } | Entry::File(_) | Entry::Git(_) => {}
+                Entry::Start { .. } | Entry::Apply | Entry::File(_) | Entry::Git(_) => {}
             }
         }
         Self {
             landed: landed.finish(changes_nothing),
-            undoable: undoable.finish(changes_nothing),
+            last_undo: last_undo.finish(changes_nothing),
             held: held.into_values().filter(|held| !changes_nothing(&held.change)).collect(),
             held_git: held_git.into_values().collect(),
             is_undone,
+            has_unfinished_undo: unfinished_undo.is_some(),
         }
     }
 }
@@ -106,6 +106,7 @@ impl Joiner {
     fn add_git(&mut self, change: &GitChange) {
         let repository = self.git.entry(change.git_dir.clone()).or_default();
         repository.work_tree.clone_from(&change.work_tree);
+        repository.users_tips.extend(change.users_tips.iter().cloned());
         for update in &change.updates {
             let key = (update.part, update.name.clone());
             match repository.updates.get_mut(&key) {
@@ -118,11 +119,17 @@ impl Joiner {
     fn finish(self, changes_nothing: impl Fn(&FileChange) -> bool) -> ChangeSet {
         let files = self.files.into_values().flatten().filter(|change| !changes_nothing(change)).collect();
         let mut git = Vec::new();
-        for (git_dir, JoinedRepository { work_tree, updates }) in self.git {
+        for (git_dir, JoinedRepository { work_tree, users_tips, updates }) in self.git {
             let updates: Vec<_> =
                 updates.into_values().filter(|update| update.before != update.after).collect();
             if !updates.is_empty() {
-                git.push(GitChange { git_dir, work_tree, updates, pack: None });
+                git.push(GitChange {
+                    git_dir,
+                    work_tree,
+                    updates,
+                    users_tips: users_tips.into_iter().collect(),
+                    pack: None,
+                });
             }
         }
         ChangeSet { files, git }

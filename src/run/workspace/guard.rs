@@ -17,6 +17,8 @@ pub struct Guard {
     leading_folders: Patterns,
     /// What the host's git is set to run or read, and what the links among the guarded files lead to.
     also_auto_run: BTreeSet<PathBuf>,
+    /// The folders in which a Python that git starts looks for modules before it looks in its own library.
+    python_paths: BTreeSet<PathBuf>,
     /// Policy files, and read-only mounts within the folder. The innermost entry decides.
     access: Vec<super::Access>,
     is_review: bool,
@@ -33,6 +35,7 @@ impl Guard {
             auto_run: Patterns::new(lines(), Case::Insensitive)?,
             leading_folders: Patterns::new(leading, Case::Insensitive)?,
             also_auto_run: BTreeSet::new(),
+            python_paths: BTreeSet::new(),
             access: spec.access.clone(),
             is_review: spec.is_review,
         })
@@ -49,6 +52,11 @@ impl Guard {
             self.insert(&step);
         }
         self.insert(&resolve(path));
+    }
+
+    /// Guards against new modules in a folder of the host's. One named `json.py` would run in place of Python's own.
+    pub fn add_python_path(&mut self, folder: &Path) {
+        self.python_paths.extend(resolve(folder).strip_prefix(&self.root).map(Path::to_owned));
     }
 
     /// Guards what a link of the host's leads to, if a tool would follow that link by itself.
@@ -78,6 +86,7 @@ impl Guard {
         } else if is_head
             || self.is_auto_run(path, is_folder || is_symlink)
             || (is_symlink && leads_to_guarded())
+            || self.is_new_python_module(path, is_symlink)
         {
             Some(HoldReason::AutoRun)
         } else {
@@ -99,6 +108,17 @@ impl Guard {
     fn is_auto_run(&self, path: &Path, is_folder: bool) -> bool {
         self.auto_run.covers(path, is_folder)
             || path.ancestors().any(|step| self.also_auto_run.contains(step))
+    }
+
+    fn is_new_python_module(&self, path: &Path, is_symlink: bool) -> bool {
+        let is_code = path
+            .extension()
+            .is_some_and(|extension| ["py", "pyc", "so"].iter().any(|code| extension == *code));
+        let is_package = path.file_prefix().is_some_and(|name| name == "__init__");
+        let folder = path.ancestors().nth(if is_package { 2 } else { 1 });
+        (is_code || is_symlink)
+            && folder.is_some_and(|folder| self.python_paths.contains(folder))
+            && !self.root.join(path).exists()
     }
 
     fn insert(&mut self, path: &Path) {

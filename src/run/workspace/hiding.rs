@@ -1,6 +1,7 @@
 //! Decides which of the user's files the sandbox sees as empty.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -9,6 +10,7 @@ use super::git::Tracked;
 use super::patterns::{Case, Patterns};
 use super::stamp::Stamp;
 use super::tree::Tree;
+use crate::sandbox::remove_git_credentials;
 
 const SECRETS: &str = include_str!("secrets.txt");
 /// Files with these names are secret only if they hold one of the `MARKERS`. Many are mere certificates or settings.
@@ -38,7 +40,7 @@ const DRAFT_NAMES: [&str; 6] = ["sed??????", "XX??????", ".goutputstream-*", "*t
 const NAMED_DRAFT_LIFE: Duration = Duration::from_mins(1);
 const DRAFT_LIFE: Duration = Duration::from_secs(1);
 
-/// What the user asked to hide, and what egressd always hides.
+/// What the user asked to hide, what egressd always hides, and the places of direct mounts.
 pub struct NamedPaths {
     paths: Vec<PathBuf>,
     globs: Patterns,
@@ -57,6 +59,8 @@ pub struct Hiding {
     draft_names: Patterns,
     /// Each path that has been found hidden. It stays so for the rest of the run.
     found: BTreeSet<PathBuf>,
+    /// The same paths, by their folder.
+    names_by_folder: HashMap<PathBuf, Vec<String>>,
     /// Those of them that were taken for secrets, which `--show` would reveal.
     found_secrets: BTreeSet<PathBuf>,
 }
@@ -96,10 +100,11 @@ impl Hiding {
     pub fn new(spec: &Spec) -> Result<Self, ignore::Error> {
         let globs = Patterns::new(spec.hide_globs.iter().map(String::as_str), Case::Sensitive)?;
         Ok(Self {
-            named: NamedPaths { paths: spec.hide_paths.clone(), globs },
+            named: NamedPaths { paths: [&spec.hide_paths[..], &spec.direct_paths].concat(), globs },
             secrets: Secrets::new(&spec.show)?,
             draft_names: Patterns::new(DRAFT_NAMES, Case::Sensitive)?,
             found: BTreeSet::new(),
+            names_by_folder: HashMap::new(),
             found_secrets: BTreeSet::new(),
         })
     }
@@ -110,21 +115,49 @@ impl Hiding {
         if self.found.contains(path) {
             return true;
         } else if self.named.covers(path, stamp.is_folder()) {
-            self.found.insert(path.into());
+            self.insert(path);
             return true;
         } else if stamp.is_folder() || !(self.secrets.is_secret(host, path) || self.is_backup(path)) {
             return false;
         }
-        // A link is shown as it is. What it leads to is either outside the sandbox, or is hidden here.
+        // A link is hidden with what it leads to. If the agent could remove it, a later run would show that file.
         let file = host.root().join(path).canonicalize().unwrap_or_default();
         if let Ok(file) = file.strip_prefix(host.root())
             && host.root().join(file).is_file()
             && !tracked.has_unchanged(host, file)
         {
-            self.found.insert(file.into());
-            self.found_secrets.insert(file.into());
+            self.insert_secret(path);
+            self.insert_secret(file);
         }
         self.found.contains(path)
+    }
+
+    /// Hides the backups beside each hidden file.
+    pub fn find_backups(&mut self, host: &Tree, tracked: &Tracked) {
+        for folder in self.names_by_folder.keys().cloned().collect::<Vec<_>>() {
+            for (name, stamp) in host.list(&folder).unwrap_or_default() {
+                self.hides(host, &folder.join(name), &stamp, tracked);
+            }
+        }
+    }
+
+    /// For the config of a bare repository, which is copied as an ordinary file.
+    pub fn hide_if_it_has_logins(&mut self, host: &Tree, config: &Path) {
+        let text = String::from_utf8_lossy(&host.read(config, MAX_SEARCHED).unwrap_or_default()).into_owned();
+        if remove_git_credentials(&text) != text && !self.secrets.shown.covers(config, false) {
+            self.insert_secret(config);
+        }
+    }
+
+    /// Whether a new file of the agent's is a hidden file's stand-in, moved or copied to another folder.
+    pub fn is_stand_in(&self, path: &Path, stamp: &Stamp) -> bool {
+        let is_hidden_name = |name: &OsStr| {
+            self.names_by_folder.values().flatten().any(|hidden| **hidden == *name.to_string_lossy())
+        };
+        stamp.is_file()
+            && stamp.size == 0
+            && stamp.mode & 0o222 == 0
+            && path.file_name().is_some_and(is_hidden_name)
     }
 
     /// Whether the path is hidden, as far as is known without a look at the host.
@@ -149,17 +182,30 @@ impl Hiding {
     /// Whether it is named as editors and people name a copy of a hidden file, such as `.env~` or `.local.cfg.swp`.
     fn is_backup(&self, path: &Path) -> bool {
         let name = path.file_name().unwrap_or_default().to_string_lossy();
-        let is_backup_of = |hidden: &PathBuf| {
-            let hidden = hidden.file_name().unwrap_or_default().to_string_lossy();
-            name.split_once(&*hidden).is_some_and(|(prefix, suffix)| {
+        let is_backup_of = |hidden: &String| {
+            name.split_once(hidden.as_str()).is_some_and(|(prefix, suffix)| {
                 prefix.chars().all(|character| ".#~".contains(character)) && is_backup_suffix(suffix)
             })
         };
         self.neighbours(path).any(is_backup_of) && !self.secrets.shown.covers(path, false)
     }
 
-    fn neighbours<'a>(&'a self, path: &'a Path) -> impl Iterator<Item = &'a PathBuf> {
-        self.found.iter().filter(move |hidden| hidden.parent() == path.parent())
+    /// The names of the hidden entries in the same folder.
+    fn neighbours(&self, path: &Path) -> impl Iterator<Item = &String> {
+        path.parent().and_then(|folder| self.names_by_folder.get(folder)).into_iter().flatten()
+    }
+
+    fn insert(&mut self, path: &Path) {
+        if let Some((folder, name)) = path.parent().zip(path.file_name())
+            && self.found.insert(path.into())
+        {
+            self.names_by_folder.entry(folder.into()).or_default().push(name.to_string_lossy().into());
+        }
+    }
+
+    fn insert_secret(&mut self, path: &Path) {
+        self.insert(path);
+        self.found_secrets.insert(path.into());
     }
 }
 

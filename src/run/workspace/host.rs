@@ -23,11 +23,8 @@ struct Written {
 
 impl Written {
     /// The agent writes to a linked file without egressd, so there any change is taken for its own.
-    fn is_still(&self, stamp: &Stamp) -> bool {
-        match self.version.blob() {
-            None if stamp.is_file() => self.stamp.is_same_inode(stamp),
-            _ => self.stamp.is_same_but_for_names(stamp),
-        }
+    fn is_still(&self, stamp: &Stamp, is_linked: bool) -> bool {
+        if is_linked { self.stamp.is_same_inode(stamp) } else { self.stamp.is_same_but_for_names(stamp) }
     }
 }
 
@@ -38,7 +35,7 @@ pub struct Target<'a> {
     /// What is there now. If that proves wrong, nothing is changed.
     pub expected: Option<Stamp>,
     pub ignored_depth: Option<usize>,
-    /// Whether the file is in a large ignored folder, whose files are linked and never read.
+    /// Whether the file that is there is shared by hard link, and so is kept by a link too.
     pub is_linked: bool,
 }
 
@@ -66,8 +63,8 @@ impl HostFolder {
         }
         let place = self.place(target)?;
         place.check_optional(target.expected)?;
+        let keep = if matches!(source, Source::Link(_)) { Keep::Nothing } else { Keep::Copy };
         let draft = place.draft(source, target.expected.map(|stamp| stamp.owner).or(owner))?;
-        let keep = if target.is_linked { Keep::Nothing } else { Keep::Copy };
         let after = self.keep(draft.place(), &draft.stamp, keep)?;
         let stamp = self.change(target, &place, after.clone(), || place.commit(draft, target.expected))?;
         self.written.insert(target.path.into(), Written { stamp, version: after });
@@ -88,7 +85,7 @@ impl HostFolder {
     /// Notes that a file has a new stamp, though nobody but the run has changed it since it was last written.
     pub fn restamp(&mut self, target: Target, stamp: Stamp) -> io::Result<()> {
         let Some(written) = self.written.get_mut(target.path) else { return Ok(()) };
-        if !written.is_still(&stamp) {
+        if !written.is_still(&stamp, true) {
             return Ok(());
         }
         let is_same = written.stamp.is_same_but_for_names(&stamp);
@@ -180,7 +177,7 @@ impl HostFolder {
         make: impl FnOnce() -> io::Result<T>,
     ) -> io::Result<T> {
         let own = self.written.get(target.path).zip(target.expected);
-        let own = own.filter(|(written, expected)| written.is_still(expected));
+        let own = own.filter(|(written, expected)| written.is_still(expected, target.is_linked));
         let is_own = own.is_some();
         let before = match (own, target.expected) {
             (Some((written, _)), _) => written.version.clone(),

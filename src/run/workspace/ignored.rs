@@ -1,6 +1,6 @@
 //! Knows which folders are ignored ones, such as `.venv` or `target`, and which files are too large to copy.
 //!
-//! Only the `.gitignore` files of the run's start count, so an agent cannot keep its changes out of `runs diff`.
+//! Only the `.gitignore` files of the run's start count, so an agent cannot make a folder of the user's an ignored one.
 
 use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
@@ -26,8 +26,10 @@ pub struct Ignored {
     virtualenvs: HashSet<PathBuf>,
     /// For each folder that was asked about, how many components name the ignored folder that it is or lies in.
     depths: HashMap<PathBuf, Option<usize>>,
-    /// Whether each of the ignored folders of the start is too large to copy.
-    is_large: HashMap<PathBuf, bool>,
+    /// The size of each ignored folder at the start, with what the agent has added.
+    totals: HashMap<PathBuf, u64>,
+    /// The ignored folders that were too large to copy at the start.
+    large: HashSet<PathBuf>,
 }
 
 impl Ignored {
@@ -51,14 +53,14 @@ impl Ignored {
 
     /// Sorts the ignored folders by size, given the size of the files directly in each folder. Returns the large ones.
     pub fn measure(&mut self, sizes: &[(PathBuf, u64)], tracked: &Tracked) -> Vec<PathBuf> {
-        let mut totals: HashMap<PathBuf, u64> = HashMap::new();
         for (folder, size) in sizes {
             if let Some(depth) = self.depth_of_folder(folder, tracked) {
-                *totals.entry(folder.components().take(depth).collect()).or_default() += size;
+                *self.totals.entry(folder.components().take(depth).collect()).or_default() += size;
             }
         }
-        self.is_large = totals.into_iter().map(|(folder, size)| (folder, size > MAX_COPIED)).collect();
-        self.is_large.iter().filter(|(_, is_large)| **is_large).map(|(folder, _)| folder.clone()).collect()
+        let large = self.totals.iter().filter(|(_, size)| **size > MAX_COPIED);
+        self.large = large.map(|(folder, _)| folder.clone()).collect();
+        self.large.iter().cloned().collect()
     }
 
     /// How many of the path's components name the ignored folder that it is or lies in.
@@ -66,17 +68,26 @@ impl Ignored {
         self.depth_of_folder(if is_folder { path } else { path.parent()? }, tracked)
     }
 
-    /// Whether a file of this size is shared by hard link. Outside a repository, every file counts as ignored.
+    /// Whether a file of the user's is shared by hard link: it is in a folder that was large at the start, or is large
+    /// itself. Outside a repository, every file counts as ignored.
     pub fn is_linked(&mut self, path: &Path, size: u64, tracked: &Tracked) -> bool {
-        match self.depth(path, false, tracked) {
-            Some(depth) => {
-                let folder: PathBuf = path.components().take(depth).collect();
-                // A new folder that only looks like a virtualenv is copied, so that `runs diff` can show its files.
-                self.is_large.get(&folder).copied().unwrap_or_else(|| self.matches(&folder, true))
-            }
+        match self.folder_of(path, tracked) {
+            Some(folder) => size > MAX_COPIED || self.large.contains(&folder),
             None if size <= MAX_COPIED => false,
             None => !tracked.is_in_repository(path) || (self.matches(path, false) && !tracked.has(path)),
         }
+    }
+
+    /// Counts a file that the agent has made or grown. Returns whether that has made its ignored folder a large one.
+    pub fn grows_large(&mut self, path: &Path, added: u64, tracked: &Tracked) -> bool {
+        let Some(folder) = self.folder_of(path, tracked) else { return false };
+        let total = self.totals.entry(folder).or_default();
+        *total += added;
+        *total > MAX_COPIED
+    }
+
+    fn folder_of(&mut self, file: &Path, tracked: &Tracked) -> Option<PathBuf> {
+        self.depth(file, false, tracked).map(|depth| file.components().take(depth).collect())
     }
 
     fn depth_of_folder(&mut self, folder: &Path, tracked: &Tracked) -> Option<usize> {

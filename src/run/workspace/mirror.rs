@@ -1,6 +1,6 @@
 //! One of the user's folders, and the private copy of it that the sandbox works in.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicBool;
@@ -14,7 +14,7 @@ use super::hiding::Hiding;
 use super::host::HostFolder;
 use super::ignored::Ignored;
 use super::reconcile::Step;
-use super::scan::{Findings, Moment, Scanner};
+use super::scan::{Changed, Findings, Moment, Scanner};
 use super::slot::{self, Slot};
 use super::tree::{MAX_DEPTH, Tree};
 use super::watch::Watcher;
@@ -32,7 +32,7 @@ pub struct Mirror {
     pub(super) tracked: Tracked,
     pub(super) repositories: Repositories,
     pub(super) growth: Growth,
-    pub(super) held: HashMap<PathBuf, HeldChange>,
+    pub(super) held: BTreeMap<PathBuf, HeldChange>,
     /// The folders with changes that could not be dealt with yet.
     pub(super) postponed: BTreeSet<PathBuf>,
     /// What the copy has that never lands as a file.
@@ -57,7 +57,7 @@ impl Mirror {
             tracked: Tracked::default(),
             repositories: Repositories::new(&spec, &slot)?,
             growth: Growth::new(spec.max_growth),
-            held: HashMap::new(),
+            held: BTreeMap::new(),
             postponed: BTreeSet::new(),
             private: BTreeSet::new(),
             has_ended: false,
@@ -68,8 +68,8 @@ impl Mirror {
         let findings = mirror.scan(Moment::Start, None, None, &AtomicBool::new(false));
         let survey = &findings.survey;
         mirror.tracked = mirror.repositories.discover(&survey.git, &mut mirror.guard, &mut mirror.warnings);
-        for repository in &survey.bare_repositories {
-            mirror.guard.add(&mirror.spec.root.join(repository));
+        for folder in &survey.with_head {
+            mirror.guard_bare_repository(folder);
         }
         for link in &survey.symlinks {
             mirror.guard.follow_link(link);
@@ -83,6 +83,7 @@ impl Mirror {
         for (path, stamp) in &survey.maybe_hidden {
             mirror.hiding.hides(&mirror.host.tree, path, stamp, &mirror.tracked);
         }
+        mirror.hiding.find_backups(&mirror.host.tree, &mirror.tracked);
         Ok((mirror, findings))
     }
 
@@ -120,6 +121,7 @@ impl Mirror {
                 self.warn_of(&folder, &error);
             }
         }
+        self.update_guards(&changed);
         for change in &changed {
             self.note_virtualenv(&change.path);
         }
@@ -216,6 +218,36 @@ impl Mirror {
             }
         }
         Ok(())
+    }
+
+    /// The user may have changed git's config during the run, or made a repository above one of these paths.
+    fn update_guards(&mut self, changed: &[Changed]) {
+        let mut folders: Vec<_> = changed.iter().filter_map(|change| change.path.parent()).collect();
+        folders.dedup();
+        for folder in folders.into_iter().flat_map(Path::ancestors).collect::<BTreeSet<_>>() {
+            if self.host.tree.has(folder.join("HEAD")) {
+                self.guard_bare_repository(folder);
+            }
+            if self.host.tree.has(folder.join(".git")) {
+                self.repositories.guard_new(&self.spec.root.join(folder), &mut self.guard);
+            }
+        }
+        if !changed.is_empty() {
+            self.repositories.update_guards(&mut self.guard);
+        }
+    }
+
+    /// Guards a folder of the host's that has a `HEAD`, or else the paths that would make a repository of it.
+    fn guard_bare_repository(&mut self, folder: &Path) {
+        let parts = ["refs", "commondir"].map(|name| folder.join(name));
+        if parts.iter().any(|part| self.host.tree.has(part)) {
+            self.guard.add(&self.spec.root.join(folder));
+            self.hiding.hide_if_it_has_logins(&self.host.tree, &folder.join("config"));
+        } else {
+            for part in parts {
+                self.guard.add(&self.spec.root.join(part));
+            }
+        }
     }
 
     fn note_virtualenv(&mut self, path: &Path) {

@@ -57,6 +57,8 @@ pub(crate) struct Spec {
     access: Vec<Access>,
     /// Relative to `root`.
     hide_paths: Vec<PathBuf>,
+    /// The direct mounts within the folder, relative to it. The copy has only a place for each.
+    direct_paths: Vec<PathBuf>,
     hide_globs: Vec<String>,
     show: Vec<String>,
     hold: Vec<String>,
@@ -134,6 +136,10 @@ pub enum Error {
     Unreviewable(PathBuf),
     #[error("this run is undone; `egressd runs undo` once more brings it back")]
     Undone,
+    #[error("an undo of this run was cut short; finish it with `egressd runs undo`")]
+    PartlyUndone,
+    #[error("nothing of this run has landed, so there is nothing to undo")]
+    NothingLanded,
     #[error("no change to {} waits for a yes; see `egressd runs diff`", .0.display())]
     NotHeld(PathBuf),
     #[error(transparent)]
@@ -174,6 +180,7 @@ impl Workspaces {
             mirror.repositories.add_to(plan);
             self.prepared.push(mirror);
         }
+        plan.direct.clone_from(&options.direct);
         if !self.prepared.is_empty() {
             folder.finish_after_kill(&self.state, &self.run)?;
         }

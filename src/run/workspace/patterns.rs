@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use ignore::Match;
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
 pub struct Patterns {
@@ -30,9 +31,30 @@ impl Patterns {
         self.matcher.matched(path, is_folder).is_ignore()
     }
 
-    /// Whether the path is listed, or lies in a folder that is.
+    /// Whether the path is listed, or lies in a folder that is. A line with `!` frees a path from a listed folder only
+    /// if it names that folder too, so that nothing gets through by imitating the line deeper down.
     pub fn covers(&self, path: &Path, is_folder: bool) -> bool {
-        self.matcher.matched_path_or_any_parents(path, is_folder).is_ignore()
+        if self.matcher.is_empty() {
+            return false;
+        }
+        let mut steps: Vec<_> = path.ancestors().take_while(|step| *step != "").collect();
+        steps.reverse();
+        let mut listed_depth = None;
+        for (depth, step) in steps.into_iter().enumerate() {
+            match self.matcher.matched(step, is_folder || step != path) {
+                Match::Ignore(_) => listed_depth = listed_depth.or(Some(depth)),
+                Match::Whitelist(line) => {
+                    let named = line
+                        .original()
+                        .split('/')
+                        .filter(|name| !["", "!", "**", "!**"].contains(name))
+                        .count();
+                    listed_depth = listed_depth.filter(|listed| depth - listed >= named);
+                }
+                Match::None => {}
+            }
+        }
+        listed_depth.is_some()
     }
 }
 

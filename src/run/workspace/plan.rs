@@ -101,6 +101,7 @@ pub(super) fn specs(
                 && Some(root) == plan.workspace.as_ref(),
             access: plan.shares.iter().filter_map(share_access).chain(policy_access).collect(),
             hide_paths: plan.hidden.iter().chain(&hide.paths).filter_map(within).collect(),
+            direct_paths: options.direct.iter().filter_map(within).collect(),
             hide_globs: hide.globs_in(root),
             show: show.patterns_in(root),
             hold: hold.clone(),

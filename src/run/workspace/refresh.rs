@@ -15,6 +15,9 @@ use super::stamp::{Stamp, is_folder, ordinary};
 use super::tree::{Place, Tree};
 use super::write::Source;
 
+/// Copying more than this takes long enough for the user to wonder.
+const MANY_FILES: usize = 30_000;
+
 /// A file or link of the host's that the copy lacks.
 struct Missing {
     path: PathBuf,
@@ -34,6 +37,9 @@ impl Mirror {
         large.sort();
 
         mirror.check_room(&missing)?;
+        if missing.iter().filter(|file| !file.is_linked).count() > MANY_FILES {
+            tracing::info!("copying {} files for the sandbox; the next start here is quicker", missing.len());
+        }
         let (host, copy) = (&mirror.host.tree, &mirror.copy);
         let pairs: Vec<_> = missing.par_iter().map(|file| copy_in(host, copy, file)).collect();
         for (file, pair) in missing.iter().zip(pairs) {

@@ -1,6 +1,6 @@
 //! `runs apply` and `runs undo`: makes changes from a run's journal in the user's folders.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, ErrorKind, Read};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
@@ -13,7 +13,7 @@ use super::stamp::{Stamp, is_folder, to_time};
 use super::write::Source;
 use crate::os::{self, At};
 use crate::record::changes::{
-    Content, Entry, FileChange, GitChange, HeldChange, HoldReason, Journal, Version,
+    Content, Entry, FileChange, GitChange, GitUpdate, HeldChange, HoldReason, Journal, Version,
 };
 
 /// A larger file is not merged line by line.
@@ -23,12 +23,17 @@ const MAX_MERGED: u64 = 8 << 20;
 pub struct Restored {
     /// What became of each file and link. Folders are left out, unless something went wrong.
     pub files: Vec<(FileChange, Outcome)>,
-    /// How many of git's refs, index entries and the like were changed.
-    pub git_updates: usize,
+    pub git_updates: Vec<GitUpdate>,
+    /// What else the user should know of git. Each is a whole sentence.
+    pub git_notes: Vec<String>,
     /// What could not be done in git. Each is a whole sentence.
     pub git_problems: Vec<String>,
     /// Whether an undo has reversed an earlier one.
     pub is_redo: bool,
+    /// Whether something met a fault, which a second attempt may get past.
+    pub has_failed: bool,
+    /// Whether the next undo goes on with this one, and does not reverse it.
+    pub is_unfinished: bool,
 }
 
 pub enum Outcome {
@@ -58,7 +63,9 @@ pub fn apply(state: &Path, run: &str, paths: &[PathBuf]) -> Result<Restored, Err
     let journal = Journal::of_run(state, run);
     let _lock = journal.lock()?;
     let history = journal.history()?;
-    if history.is_undone {
+    if history.has_unfinished_undo {
+        return Err(Error::PartlyUndone);
+    } else if history.is_undone {
         return Err(Error::Undone);
     }
     for typed in paths {
@@ -100,18 +107,22 @@ pub fn undo(state: &Path, run: &str) -> Result<Restored, Error> {
     let journal = Journal::of_run(state, run);
     let _lock = journal.lock()?;
     let history = journal.history()?;
+    if history.landed.files.is_empty() && history.landed.git.is_empty() {
+        return Err(Error::NothingLanded);
+    }
+    let to_reverse = if history.is_undone { &history.last_undo } else { &history.landed };
     journal.append(&Entry::Undo).at("write to", state)?;
     let mut restored = Restored { is_redo: history.is_undone, ..Restored::default() };
 
     // Only a file's last change is reversed, since that one began from the user's latest version.
     let mut last_changes = BTreeMap::new();
-    let mut interrupted = Vec::new();
-    for change in &history.undoable.files {
+    let mut interrupted = BTreeSet::new();
+    for change in &to_reverse.files {
         interrupted
             .extend(last_changes.insert(change.host_path(), change.reversed()).map(|_| change.host_path()));
     }
     let undo_git = |direction, restored: &mut Restored| {
-        for change in &history.undoable.git {
+        for change in &to_reverse.git {
             let updates = change.updates.iter().map(|update| update.reversed()).collect();
             git::restore(&journal, run, &GitChange { updates, ..change.clone() }, direction, restored);
         }
@@ -127,11 +138,17 @@ pub fn undo(state: &Path, run: &str) -> Result<Restored, Error> {
     if history.is_undone {
         undo_git(Direction::Forward, &mut restored);
     }
+    // After a second attempt it counts as complete, so that a fault which stays does not keep it from being reversed.
+    restored.is_unfinished = restored.has_failed && !history.has_unfinished_undo;
+    if !restored.is_unfinished {
+        journal.append(&Entry::Undone).at("write to", state)?;
+    }
     Ok(restored)
 }
 
 impl Restored {
     fn add(&mut self, change: FileChange, outcome: Outcome) {
+        self.has_failed |= matches!(outcome, Outcome::Failed(_));
         if !change.is_only_a_folder() || matches!(outcome, Outcome::Failed(_)) {
             self.files.push((change, outcome));
         }

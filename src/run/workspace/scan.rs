@@ -57,8 +57,8 @@ pub struct Changed {
 #[derive(Default)]
 pub struct Survey {
     pub git: Vec<PathBuf>,
-    /// The folders that git would take for a repository, and the missing paths that would make one of a folder.
-    pub bare_repositories: Vec<PathBuf>,
+    /// The folders with a file `HEAD`, which may be bare repositories.
+    pub with_head: Vec<PathBuf>,
     pub ignore_files: Vec<PathBuf>,
     pub virtualenvs: Vec<PathBuf>,
     pub symlinks: Vec<PathBuf>,
@@ -151,10 +151,8 @@ impl Survey {
         if has(".git") {
             self.git.push(folder.join(".git"));
         }
-        if has("HEAD") && (has("refs") || has("commondir")) {
-            self.bare_repositories.push(folder.into());
-        } else if has("HEAD") {
-            self.bare_repositories.extend([folder.join("refs"), folder.join("commondir")]);
+        if has("HEAD") {
+            self.with_head.push(folder.into());
         }
         if has(".gitignore") {
             self.ignore_files.push(folder.join(".gitignore"));
@@ -179,7 +177,7 @@ impl Survey {
 
     fn append(&mut self, other: &mut Self) {
         self.git.append(&mut other.git);
-        self.bare_repositories.append(&mut other.bare_repositories);
+        self.with_head.append(&mut other.with_head);
         self.ignore_files.append(&mut other.ignore_files);
         self.virtualenvs.append(&mut other.virtualenvs);
         self.symlinks.append(&mut other.symlinks);

@@ -223,3 +223,64 @@ fn under_root_all_that_lands_belongs_to_the_projects_owner() {
     project.runs("apply last").ok();
     assert_eq!(project.host("find . ! -user 4321; git -c safe.directory='*' log -1 --format=%s"), "two\n");
 }
+
+#[test]
+fn a_remote_branch_of_the_agents_is_no_home_for_the_users_commits() {
+    let rig = user();
+    let project = Project::new(&rig, "git commit -q --allow-empty -m two");
+    project.inside("", "git update-ref refs/remotes/origin/x HEAD; git reset -q --hard HEAD~");
+    assert_eq!(
+        project.host("git update-ref -d refs/remotes/origin/x; git log --all --format=%s"),
+        "two\none\n"
+    );
+}
+
+#[test]
+fn a_branch_that_another_worktree_is_rebasing_stays() {
+    let rig = user();
+    let setup = "git worktree add -q ../other; cd ../other; git commit -q --allow-empty -m two; git rebase -x false HEAD~ 2>&1 || true";
+    let project = Project::new(&rig, setup);
+    project.inside("", "git branch -D other");
+    assert_eq!(
+        project.host("cd ../other; git rebase --continue 2>/dev/null; git branch --show-current"),
+        "other\n"
+    );
+}
+
+#[test]
+fn stashes_keep_their_order_an_intent_to_add_stays_inside_and_the_last_branch_is_known() {
+    let rig = user();
+    let project = Project::new(&rig, "");
+    let script = "git switch -qc topic; for n in 1 2 3 4; do echo $n$n >a; git stash -qm s$n; done
+        echo n >n; touch empty; git add -N n; git add empty";
+    project.inside("", script);
+    let shown = project
+        .host("git stash list --format=%gs | cut -d' ' -f3; git status -s; git rev-parse --abbrev-ref @{-1}");
+    assert_eq!(shown, "s4\ns3\ns2\ns1\nA  empty\n?? n\nmain\n");
+}
+
+#[test]
+fn the_summary_says_where_the_hosts_files_and_git_have_parted() {
+    let setup = "mkdir sub; echo s >sub/s; git add sub; git commit -qm two; echo b >a; git commit -qam three";
+    for (flags, script, words) in [
+        ("--workspace work/sub --writable", "git switch -qc old HEAD~", "index has changed for a,"),
+        ("", "git sparse-checkout set none", "sparse checkout was not kept"),
+        ("", "git bisect start HEAD HEAD~2", "left a bisect"),
+        ("", "rm -rf .git", "which stays"),
+    ] {
+        let rig = user();
+        let said = Project::new(&rig, setup).inside(flags, script).err;
+        assert!(said.contains(words), "{said}");
+    }
+}
+
+#[test]
+fn a_small_index_that_stands_for_a_huge_one_does_not_land() {
+    let rig = user();
+    let project = Project::new(&rig, "");
+    let script = r#"id=$(git rev-parse HEAD:a); kind='100644 blob'
+        for level in 1 2 3 4 5; do id=$(seq 10 | sed "s/^/$kind $id\t/" | git mktree); kind='040000 tree'; done
+        git sparse-checkout set --sparse-index none; git reset -q $(git commit-tree -m big $id)"#;
+    assert!(project.inside("--growth 4MiB", script).err.contains("larger than --growth allows"));
+    assert_eq!(project.host("git ls-files"), "a\n");
+}

@@ -16,7 +16,7 @@ fn secrets_are_hidden_at_any_depth_and_their_harmless_kin_are_not() {
     for flags in ["--workspace work", "--workspace work --writable"] {
         let ran = project.inside(flags, SEARCH);
         assert_eq!(ran.out, visible);
-        let notice = "hidden, as likely secrets: work/.env, work/real, work/tls.key, work/x/id_rsa, work/x/prod.env, \
+        let notice = "hidden, as likely secrets: work/.env, work/.env.local, work/real, work/tls.key, work/x/id_rsa, work/x/prod.env, \
                       work/x/y/.env.production; --show PATH reveals one\n";
         assert_eq!(ran.err, format!("egressd: {notice}"));
     }
@@ -84,5 +84,33 @@ fn a_glob_hides_in_a_read_only_mount_too() {
             .ok()
             .out,
         ""
+    );
+}
+
+#[test]
+fn one_run_cannot_bring_a_secret_into_view_for_the_next() {
+    let rig = user();
+    let setup = "mkdir cfg; echo s3cret | tee cfg/dev .netrc >.netrc~; ln -s cfg/dev .env
+        git clone -q --bare . r.git; git -C r.git remote set-url origin https://me:s3cret@a.test/r";
+    let project = Project::new(&rig, setup);
+    project.inside("--show .netrc", "rm -f .env");
+    assert_eq!(project.inside("", SEARCH).out, "");
+}
+
+#[test]
+fn moving_a_folder_leaves_its_hidden_files_and_makes_no_empty_ones() {
+    let rig = user();
+    let project = Project::new(
+        &rig,
+        "mkdir conf; echo s3cret | tee conf/.env >conf/s.yml; echo p >conf/plain; git add conf/[sp]*; git commit -qm two",
+    );
+    let said = project
+        .inside("--hide conf/s.yml", "mv conf moved; cp -r moved copied; git add -A; git commit -qm three")
+        .err;
+    assert!(said.contains("is hidden, and stays where it was"), "{said}");
+    assert_eq!(project.host("git ls-tree -r --name-only HEAD"), "a\nconf/s.yml\ncopied/plain\nmoved/plain\n");
+    assert_eq!(
+        project.host("find conf moved copied -type f | sort"),
+        "conf/.env\nconf/s.yml\ncopied/plain\nmoved/plain\n"
     );
 }

@@ -88,3 +88,61 @@ fn a_file_that_a_program_on_the_host_is_writing_is_not_replaced() {
     std::io::Write::write_all(&mut open, b"user\n").unwrap();
     assert!(said.contains("held back") && rig.read("work/a") == "a\nuser\n", "{said}");
 }
+
+#[test]
+fn what_a_filter_or_a_hook_of_the_users_runs_waits_too() {
+    let rig = user();
+    let setup = r#"mkdir tools; touch tools/f.sh check.sh old.py; echo 'sh "$top/check.sh"' >.git/hooks/pre-commit
+        git config filter.x.clean '"$(git rev-parse --show-toplevel)"/tools/f.sh'; git config filter.y.clean 'python3 -m strip'"#;
+    let project = Project::new(&rig, setup);
+    let script = "mkdir -p re src .husky/.claude/worktrees .claude/worktrees
+        echo run | tee tools/f.sh check.sh old.py json.py re/__init__.py src/json.py .husky/.claude/worktrees/x >.claude/worktrees/x";
+    project.inside("", script);
+    assert_eq!(
+        project.host("grep -rlx run . --exclude-dir=.git | sort"),
+        "./.claude/worktrees/x\n./old.py\n./src/json.py\n"
+    );
+}
+
+#[test]
+fn what_the_user_sets_up_during_the_run_is_guarded_from_then_on() {
+    let rig = user();
+    let project = Project::new(&rig, "");
+    let mut session = project.session("");
+    project.host("git config core.hooksPath hooks; git clone -q --bare . r.git; git init -q n; git -C n config core.hooksPath h");
+    session.await_output("ls -d n r.git/config", "n\nr.git/config\n");
+    session.run("mkdir hooks n/h; echo run | tee -a hooks/pre-commit n/h/pre-commit >>r.git/config");
+    session.end().ok();
+    assert_eq!(project.host("grep -rlx run . || true"), "");
+}
+
+#[test]
+fn a_new_repository_waits_if_the_users_global_config_would_run_its_files() {
+    let rig = user();
+    let project = Project::new(&rig, "git config --global core.hooksPath .hooks");
+    let said = project
+        .inside("", "git init -q plain; git init -q n; mkdir n/.hooks; touch n/.hooks/post-index-change")
+        .err;
+    assert!(said.contains("the new repository waits"), "{said}");
+    assert_eq!(project.host("ls -d */.git"), "plain/.git\n");
+}
+
+#[test]
+fn a_direct_mount_within_the_workspace_is_the_folder_itself() {
+    let rig = user();
+    let project = Project::new(&rig, "mkdir db; touch db/data lone");
+    let ran = project.inside(
+        "--mount work/db:direct --mount work/lone:direct",
+        "stat -c %i db/data lone; touch db/.envrc .envrc",
+    );
+    assert_eq!(ran.out + "./db/.envrc\n", project.host("stat -c %i db/data lone; find . -name .envrc"));
+}
+
+#[test]
+fn applying_the_move_of_a_folder_leaves_no_empty_one() {
+    let rig = user();
+    let project = Project::new(&rig, "mkdir d; touch d/.envrc d/f");
+    project.inside("", "mv d e");
+    project.runs("apply last").ok();
+    assert_eq!(project.host("ls; ls -A e"), "a\ne\n.envrc\nf\n");
+}

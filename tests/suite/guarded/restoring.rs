@@ -111,3 +111,69 @@ fn a_large_ignored_folder_is_named_at_the_start_and_its_deletion_is_still_undone
     project.inside("--review", "echo changed >data/small");
     assert_eq!(rig.read("work/data/small"), "small\n");
 }
+
+#[test]
+fn what_the_user_writes_in_a_new_ignored_folder_can_be_brought_back() {
+    let rig = user();
+    let project = Project::new(&rig, "echo data >.gitignore");
+    let mut session = project.session("");
+    session.run("mkdir data; echo agent >data/theirs");
+    project.await_on_host("cat data/theirs", "agent\n");
+    project.host("echo user | tee -a data/theirs >data/mine");
+    session.await_output("cat data/*", "user\nagent\nuser\n");
+    session.run("echo agent >data/mine; rm data/theirs");
+    session.end().ok();
+    project.runs("undo last");
+    assert_eq!(project.host("cat data/*"), "user\nagent\nuser\n");
+}
+
+#[test]
+fn an_undo_that_met_a_fault_is_finished_by_the_next() {
+    let rig = user();
+    let project = Project::new(&rig, "");
+    project.inside("", "echo b >a; git commit -qam two");
+    project.host("touch .git/index.lock");
+    project.runs("undo last").fails(1, "tries the rest again");
+    project.runs("apply last").fails(1, "cut short");
+    project.host("rm .git/index.lock");
+    project.runs("undo last").ok();
+    assert_eq!(project.host("cat a; git status -s; git log --format=%s"), "a\none\n");
+    project.runs("undo last").ok();
+    assert_eq!(project.host("cat a; git status -s; git log --format=%s"), "b\ntwo\none\n");
+}
+
+#[test]
+fn an_undo_brings_back_the_users_unfinished_rebase() {
+    let rig = user();
+    let setup = "git commit -q --allow-empty -m two; echo dirty >a; git rebase --autostash -x false HEAD~ >/dev/null 2>&1 || true";
+    let project = Project::new(&rig, setup);
+    project.inside("", "git rebase --abort");
+    project.runs("undo last").ok();
+    assert_eq!(
+        project.host("git rebase --continue >/dev/null 2>&1; git branch --show-current; cat a"),
+        "main\ndirty\n"
+    );
+}
+
+#[test]
+fn an_undo_keeps_a_merged_branch_that_the_user_has_deleted_since() {
+    let rig = user();
+    let project = Project::new(
+        &rig,
+        "git switch -qc feature; git commit -q --allow-empty -m feature; git switch -q main",
+    );
+    project.inside("", "git merge -q --no-ff -m merge feature");
+    project.host("git branch -qd feature");
+    assert!(project.runs("undo last").ok().err.contains("kept at refs/egressd/"));
+    assert_eq!(project.host("git log --format=%s; git log --all --format=%s | sort"), "one\nfeature\none\n");
+}
+
+#[test]
+fn an_undo_leaves_the_user_on_a_branch_of_the_agents_that_the_user_has_committed_on() {
+    let rig = user();
+    let project = Project::new(&rig, "");
+    project.inside("", "git switch -qc topic");
+    project.host("echo g >g; git add g; git commit -qm mine");
+    project.runs("undo last").fails(1, "HEAD was left as it is");
+    assert_eq!(project.host("git status -sb"), "## topic\n");
+}

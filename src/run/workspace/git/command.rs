@@ -5,14 +5,20 @@
 use std::env;
 use std::ffi::OsString;
 use std::fs::File;
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
+use std::thread;
+
+use rustix::process::{Pid, Resource, Rlimit, prlimit};
 
 use crate::preset::Distrust;
 
+const MAX_MEMORY: u64 = 4 << 30;
+const MAX_CPU_SECONDS: u64 = 600;
+const MAX_OUTPUT: u64 = 256 << 20;
 /// These turn off hooks, the file system monitor, upkeep in the background, and fetches for a partial clone.
 const SAFE_SETTINGS: [&str; 5] = [
     "core.hooksPath=/dev/null",
@@ -60,17 +66,17 @@ impl Repo {
         self.git_dir == self.work_tree
     }
 
-    pub fn run(&self, arguments: &[&str]) -> io::Result<Vec<u8>> {
-        check(arguments, self.command(arguments).output()?)
-    }
-
     pub fn text(&self, arguments: &[&str]) -> io::Result<String> {
         Ok(String::from_utf8_lossy(&self.run(arguments)?).trim_end().into())
     }
 
+    pub fn run(&self, arguments: &[&str]) -> io::Result<Vec<u8>> {
+        self.run_with(arguments, &[])
+    }
+
     /// For the commands that answer "there is none" with the status 1.
     pub fn optional_text(&self, arguments: &[&str]) -> io::Result<Option<String>> {
-        let output = self.command(arguments).output()?;
+        let output = execute(&mut self.command(arguments), &[])?;
         if output.status.code() == Some(1) {
             return Ok(None);
         }
@@ -78,20 +84,15 @@ impl Repo {
     }
 
     pub fn run_with(&self, arguments: &[&str], input: &[u8]) -> io::Result<Vec<u8>> {
-        self.run_into(arguments, input, Stdio::piped())
+        check(arguments, execute(&mut self.command(arguments), input)?)
     }
 
-    pub fn run_into(&self, arguments: &[&str], input: &[u8], output: Stdio) -> io::Result<Vec<u8>> {
-        let mut child = self.command(arguments).stdin(Stdio::piped()).stdout(output).spawn()?;
-        let pipe = child.stdin.take();
-        std::thread::scope(|scope| {
-            std::thread::Builder::new().spawn_scoped(scope, || pipe.map(|mut pipe| pipe.write_all(input)))?;
-            check(arguments, child.wait_with_output()?)
-        })
+    pub fn run_into(&self, arguments: &[&str], input: &[u8], output: File) -> io::Result<Vec<u8>> {
+        check(arguments, execute(self.command(arguments).stdout(output), input)?)
     }
 
     pub fn run_from(&self, arguments: &[&str], input: File) -> io::Result<Vec<u8>> {
-        check(arguments, self.command(arguments).stdin(input).output()?)
+        check(arguments, execute(self.command(arguments).stdin(input), &[])?)
     }
 
     fn command(&self, arguments: &[&str]) -> Command {
@@ -105,7 +106,8 @@ impl Repo {
             command.uid(owner.uid()).gid(owner.gid());
         }
         // In a group of its own, so that Ctrl-C does not leave a lock file behind.
-        command.current_dir(&self.work_tree).process_group(0).stdin(Stdio::null()).stderr(Stdio::piped());
+        command.current_dir(&self.work_tree).process_group(0);
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         command
     }
 
@@ -117,6 +119,46 @@ impl Repo {
         };
         let mut folders = self.git_dir.ancestors().chain(self.work_tree.ancestors());
         (rustix::process::geteuid().is_root() && folders.all(may_enter)).then_some(owner)
+    }
+}
+
+/// Runs git within limits, since a small object of the agent's can stand for a huge one.
+fn execute(command: &mut Command, input: &[u8]) -> io::Result<Output> {
+    let mut child = command.spawn()?;
+    for (resource, limit) in [(Resource::Data, MAX_MEMORY), (Resource::Cpu, MAX_CPU_SECONDS)] {
+        // It fails if git has ended already, or if the user's own limit is lower.
+        let _ = prlimit(
+            Some(Pid::from_child(&child)),
+            resource,
+            Rlimit { current: Some(limit), maximum: Some(limit) },
+        );
+    }
+    let (stdin, stdout, stderr) = (child.stdin.take(), child.stdout.take(), child.stderr.take());
+    thread::scope(|scope| {
+        if let Some(mut stdin) = stdin.filter(|_| !input.is_empty()) {
+            thread::Builder::new().spawn_scoped(scope, move || stdin.write_all(input))?;
+        }
+        let errors = thread::Builder::new().spawn_scoped(scope, || read_bounded(stderr))?;
+        let stdout = read_bounded(stdout);
+        let status = child.wait()?;
+        Ok(Output {
+            status,
+            stdout: stdout?,
+            stderr: errors.join().ok().and_then(Result::ok).unwrap_or_default(),
+        })
+    })
+}
+
+/// The pipe is closed afterwards, which ends a git that has more to say.
+fn read_bounded(pipe: Option<impl Read>) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    if let Some(pipe) = pipe {
+        pipe.take(MAX_OUTPUT + 1).read_to_end(&mut bytes)?;
+    }
+    if bytes.len() as u64 > MAX_OUTPUT {
+        Err(io::Error::other("git's answer is over 256 MiB"))
+    } else {
+        Ok(bytes)
     }
 }
 

@@ -3,8 +3,11 @@
 //! Only values cross: refs, HEAD, index entries, stashes, a branch's upstream, and the objects that they need. No file
 //! that the sandbox wrote in a `.git` ever lands on the host, so there is no config or hook for the host's git to run.
 
+mod adopt;
 mod command;
 mod config;
+mod hazards;
+mod kept;
 mod layout;
 mod private;
 mod reader;
@@ -16,6 +19,7 @@ mod update;
 
 use std::collections::{BTreeSet, HashMap};
 use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -36,10 +40,11 @@ use crate::run::project::repository_of;
 use crate::sandbox::{BORROWED_GIT, GitSetting, Plan, Share};
 use command::{Git, Repo};
 use config::Config;
+use hazards::Hazards;
 use layout::Layout;
 use private::{Blueprint, Unseen};
 use reader::Reader;
-use shown::{Shown, Start};
+use shown::{MAX_SPARSE_CHECKOUT, SPARSE_CHECKOUT, Shown, Start};
 use state::State;
 
 /// Each repository costs a mount and a few calls of git at the start.
@@ -57,8 +62,17 @@ pub struct Repositories {
     git: Option<Git>,
     /// Those that are found and not yet given to the sandbox.
     found: Vec<(Layout, Config)>,
+    /// Each repository whose config is guarded against, shown or not.
+    guarded: Vec<Guarded>,
     shown: Vec<Shown>,
     mounts: Vec<Share>,
+}
+
+struct Guarded {
+    repo: Repo,
+    common_dir: PathBuf,
+    /// The files that its hazards were found from, with their times of change.
+    sources: Vec<(PathBuf, Option<(i64, i64)>)>,
 }
 
 pub struct Context {
@@ -66,6 +80,7 @@ pub struct Context {
     run: String,
     is_review: bool,
     is_writable: bool,
+    max_growth: u64,
 }
 
 impl Repositories {
@@ -74,6 +89,7 @@ impl Repositories {
             journal: Journal::of_run(&spec.state, &spec.run),
             run: spec.run.clone(),
             is_review: spec.is_review,
+            max_growth: spec.max_growth,
             is_writable: spec.access.iter().any(|access| access.is_writable),
         };
         Ok(Self {
@@ -82,6 +98,7 @@ impl Repositories {
             slot: Tree::private(&slot.path)?,
             git: Git::find(&spec.untrusted).ok(),
             found: Vec::new(),
+            guarded: Vec::new(),
             shown: Vec::new(),
             mounts: Vec::new(),
         })
@@ -117,18 +134,40 @@ impl Repositories {
         }
         // The user's own config may be kept in the folder, or may name a program there.
         if let Some(git) = self.git.as_ref().filter(|_| repos.is_empty())
-            && let Ok(config) = Config::read(&git.at("/dev/null".as_ref(), "/".as_ref()))
+            && let Ok(config) = Config::of_user(git)
         {
-            config.guard_what_git_runs(&root, &root.join(".git"), guard);
+            Hazards::find(&config, &root, &root.join(".git")).add_to(guard);
         }
         Tracked::new(&root, repos.into_iter())
+    }
+
+    /// Guards what git runs in a work tree of the host's, unless that is done already.
+    pub fn guard_new(&mut self, work_tree: &Path, guard: &mut Guard) {
+        if !self.guarded.iter().any(|guarded| guarded.repo.work_tree == work_tree) {
+            let _ = self.open(work_tree, guard);
+        }
+    }
+
+    /// Reads again each config and each folder of hooks that has changed.
+    pub fn update_guards(&mut self, guard: &mut Guard) {
+        for guarded in &mut self.guarded {
+            if guarded.sources.iter().any(|(path, time)| time_of_change(path) != *time)
+                && let Ok(config) = Config::read(&guarded.repo)
+            {
+                guarded.guard(&config, guard);
+            }
+        }
     }
 
     /// Makes the private repositories. `hidden` is relative to the folder.
     pub fn make_private(&mut self, hidden: &BTreeSet<PathBuf>, warnings: &mut Vec<String>) -> io::Result<()> {
         self.slot.place(slot::GIT.as_ref())?.remove_all()?;
-        let hidden: Vec<_> =
-            hidden.iter().chain(&self.spec.hide_paths).map(|path| self.spec.root.join(path)).collect();
+        let hidden: Vec<_> = hidden
+            .iter()
+            .filter(|path| !self.spec.direct_paths.contains(path))
+            .chain(&self.spec.hide_paths)
+            .map(|path| self.spec.root.join(path))
+            .collect();
         for (layout, config) in std::mem::take(&mut self.found) {
             let work_tree = layout.work_tree.clone();
             if hidden.iter().any(|path| work_tree.join(".git").starts_with(path)) {
@@ -218,7 +257,14 @@ impl Repositories {
     /// Carries the last changes to the host, with the repositories that the agent made at these `.git` paths.
     pub fn finish(&mut self, dot_gits: &[&PathBuf], warnings: &mut Vec<String>) {
         for shown in self.shown.iter_mut().filter(|_| self.context.is_writable) {
-            let Some(private) = open_private(&self.slot, &shown.start.private) else { continue };
+            let Some(private) = open_private(&self.slot, &shown.start.private) else {
+                let dot_git = shown.host.work_tree.join(".git");
+                warnings.push(format!(
+                    "the run removed {}, which stays, since its history is yours",
+                    dot_git.display()
+                ));
+                continue;
+            };
             let mut finished = shown.finish(&self.context, &private);
             for attempt in 1..LAST_ATTEMPTS {
                 if finished.as_ref().is_err_and(|error| error.to_string().contains(".lock")) {
@@ -228,28 +274,10 @@ impl Repositories {
             }
             report(finished, &shown.host.work_tree, &shown.reader, &self.context.journal, warnings);
         }
-        let mut adopted_count = 0;
-        for (number, dot_git) in dot_gits.iter().enumerate() {
-            let git_dir = self.spec.root.join(dot_git);
-            let private = open_private(&self.slot, &Path::new(slot::TREE).join(dot_git));
-            if let (Some(git), Some(private), Some(work_tree)) = (&self.git, private, git_dir.parent())
-                && git_dir.symlink_metadata().is_err()
-            {
-                adopted_count += 1;
-                if adopted_count > MAX_REPOSITORIES {
-                    return warnings
-                        .push(format!("only {MAX_REPOSITORIES} of the run's new repositories were kept"));
-                }
-                let folder = self.slot.root().join(slot::GIT).join(format!("new-{number}"));
-                let alternates = self.shown.iter().map(|shown| shown.start.layout.common_dir.join("objects"));
-                let reader = Reader::new(git, &folder, false, object_format(&private), alternates.collect());
-                let adopted = self.adopt(git, &git.at(&git_dir, work_tree), &private, &reader);
-                report(adopted, work_tree, &reader, &self.context.journal, warnings);
-            }
-        }
+        self.adopt_all(dot_gits, warnings);
     }
 
-    fn open(&self, work_tree: &Path, guard: &mut Guard) -> io::Result<(Repo, Layout, Config)> {
+    fn open(&mut self, work_tree: &Path, guard: &mut Guard) -> io::Result<(Repo, Layout, Config)> {
         let layout = if self.spec.is_git_dir {
             Layout::of_git_dir(work_tree)
         } else {
@@ -260,7 +288,10 @@ impl Repositories {
         let config = Config::read(&repo)?;
         guard.add(&layout.git_dir);
         guard.add(&layout.common_dir);
-        config.guard_what_git_runs(&layout.work_tree, &layout.common_dir, guard);
+        let mut guarded =
+            Guarded { repo: repo.clone(), common_dir: layout.common_dir.clone(), sources: Vec::new() };
+        guarded.guard(&config, guard);
+        self.guarded.push(guarded);
         let is_users_choice =
             self.spec.root.starts_with(work_tree) || layout.git_dir.starts_with(&self.spec.root);
         if !is_users_choice && !layout.is_acknowledged(config.get("core.worktree")) {
@@ -288,6 +319,7 @@ impl Repositories {
             object_format: config.get("extensions.objectformat").unwrap_or("sha1").into(),
             state: Vec::new(),
             config: String::new(),
+            sparse_checkout: Vec::new(),
             was_in_sequence: state::SEQUENCES.iter().any(|name| layout.git_dir.join(name).exists()),
             hidden: hidden
                 .iter()
@@ -319,6 +351,7 @@ impl Repositories {
 
         shown.start.state = state.into_iter().collect();
         shown.start.config = String::from_utf8_lossy(&private.read("config", u64::MAX)?).into();
+        shown.start.sparse_checkout = private.read(SPARSE_CHECKOUT, MAX_SPARSE_CHECKOUT).unwrap_or_default();
         self.slot.write(folder.join(START_FILE), &serde_json::to_string(&shown.start)?)?;
         shown.mark_in_step(host_files, &private)?;
         self.shown.push(shown);
@@ -358,30 +391,19 @@ impl Repositories {
         let (reader, first_index) = (reader(READER), reader("first-index"));
         Ok(Shown::new(start, host, reader, first_index, unseen))
     }
+}
 
-    /// Makes a repository on the host that has the history of one that the agent made, and nothing else of it.
-    fn adopt(&self, git: &Git, repo: &Repo, private: &Tree, reader: &Reader) -> io::Result<Vec<String>> {
-        reader.load(private, &state::files(private)?)?;
-        let mut state = reader.state()?;
-        state.append(&mut state::read_index(&reader.repo)?.entries);
-        let shallow =
-            String::from_utf8_lossy(&private.read("shallow", 1 << 20).unwrap_or_default()).into_owned();
-        let shallow: String =
-            shallow.lines().filter(|id| state::is_id(id)).map(|id| format!("{id}\n")).collect();
-        state.insert((GitPart::Repository, ".git".into()), format!("{}\n{shallow}", object_format(private)));
-
-        let change = hold(&self.context, repo, reader, state::updates(&State::new(), &state), &State::new())?;
-        if let Some(change) = change.filter(|_| !self.context.is_review) {
-            let Context { journal, run, .. } = &self.context;
-            restore::make_change(git, journal, run, &change, Direction::Forward)?;
-            reader::copy_lfs_objects(private, &repo.git_dir)?;
-            journal.append(&Entry::ReleasedGit { git_dir: repo.git_dir.clone() })?;
-            let _ = change.pack.map(|pack| std::fs::remove_file(journal.blob_path(&pack)));
-        }
-        let mut settings = reader.settings()?;
-        settings.retain(|setting| !setting.key.starts_with("core.") || setting.key == "core.hookspath");
-        Ok(describe_unkept(&settings, &State::new()).into_iter().collect())
+impl Guarded {
+    fn guard(&mut self, config: &Config, guard: &mut Guard) {
+        let hazards = Hazards::find(config, &self.repo.work_tree, &self.common_dir);
+        hazards.add_to(guard);
+        self.sources =
+            hazards.sources.into_iter().map(|path| (path.clone(), time_of_change(&path))).collect();
     }
+}
+
+fn time_of_change(path: &Path) -> Option<(i64, i64)> {
+    path.metadata().ok().map(|file| (file.ctime(), file.ctime_nsec()))
 }
 
 /// Keeps updates in the journal, with the objects that they need, for `runs apply`.
@@ -401,6 +423,7 @@ fn hold(
         git_dir: host.git_dir.clone(),
         work_tree: host.work_tree.clone(),
         updates,
+        users_tips: Vec::new(),
         pack: Some(pack),
     };
     context.journal.append(&Entry::HeldGit(change.clone()))?;
@@ -439,11 +462,6 @@ fn open_private(slot: &Tree, dot_git: &Path) -> Option<Tree> {
     };
     // The branch of a worktree that the agent has linked is carried with the repository that it belongs to.
     slot.subtree(&path).ok().filter(|private| private.has("HEAD") && !private.has("commondir"))
-}
-
-fn object_format(private: &Tree) -> &'static str {
-    let config = String::from_utf8_lossy(&private.read("config", 1 << 20).unwrap_or_default()).to_lowercase();
-    if config.contains("objectformat = sha256") { "sha256" } else { "sha1" }
 }
 
 fn describe_unkept(settings: &[GitSetting], kept: &State) -> Option<String> {

@@ -3,6 +3,7 @@
 //! It stands alone, also where the host's is a linked worktree or a submodule, and borrows the host's objects
 //! through a read-only mount.
 
+use std::collections::HashSet;
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -12,7 +13,6 @@ use super::layout::Layout;
 use super::reader::Reader;
 use super::state::{self, MERGE_HEADS, MERGE_MESSAGE, Ref, SEQUENCES, State};
 use super::update::skip_in_work_tree;
-use crate::record::changes::path_from_text;
 use crate::run::workspace::patterns::literal;
 use crate::run::workspace::tree::Tree;
 use crate::run::workspace::write::Source;
@@ -103,11 +103,32 @@ impl Blueprint<'_> {
         private.write("config", &self.config.for_sandbox(self.layout, &more))
     }
 
-    /// Keeps `git add --all` from adding a hidden file as an empty one.
+    /// Keeps `git add --all` from adding a hidden file as an empty one. That holds after a move of its folder too,
+    /// unless the repository tracks another file of that name.
     fn write_excludes(&self, common_dir: &Tree, private: &Tree) -> io::Result<()> {
-        let own = common_dir.read("info/exclude", MAX_TEXT).unwrap_or_default();
-        let hidden: String = self.unseen.hidden.iter().map(|path| format!("\n{}", literal(path))).collect();
-        private.write("info/exclude", &format!("{}{hidden}\n", String::from_utf8_lossy(&own)))
+        let mut text =
+            String::from_utf8_lossy(&common_dir.read("info/exclude", MAX_TEXT).unwrap_or_default())
+                .into_owned();
+        if !self.unseen.hidden.is_empty() {
+            let listed = self.index.repo.run(&["ls-files", "--stage", "-t", "-z"])?;
+            let hidden_names: HashSet<_> =
+                self.unseen.hidden.iter().filter_map(|path| path.file_name()).collect();
+            let tracked = state::index_lines(&listed).map(|(_, _, path)| path);
+            let namesakes =
+                tracked.filter(|path| path.file_name().is_some_and(|name| hidden_names.contains(name)));
+            let shared_names: HashSet<_> =
+                namesakes.filter(|path| !self.unseen.covers(path)).filter_map(Path::file_name).collect();
+            for path in &self.unseen.hidden {
+                let name = path.file_name().filter(|name| {
+                    !shared_names.contains(name) && self.layout.work_tree.join(path).is_file()
+                });
+                text += &format!(
+                    "\n{}",
+                    name.map_or(literal(path), |name| format!("**{}", literal(name.as_ref())))
+                );
+            }
+        }
+        private.write("info/exclude", &(text + "\n"))
     }
 }
 
@@ -126,12 +147,7 @@ impl Unseen {
         skip_in_work_tree(repo, &paths)
     }
 
-    /// Whether an update to the index, by its name, is for a hidden file.
-    pub fn hides(&self, name: &str) -> bool {
-        self.hidden.iter().any(|hidden| path_from_text(name).starts_with(hidden))
-    }
-
-    fn covers(&self, path: &Path) -> bool {
+    pub fn covers(&self, path: &Path) -> bool {
         self.subfolder.as_ref().is_some_and(|subfolder| !path.starts_with(subfolder))
             || self.hidden.iter().any(|hidden| path.starts_with(hidden))
     }

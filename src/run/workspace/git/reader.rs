@@ -2,14 +2,17 @@
 //!
 //! Its refs, index and objects are copied, as regular files, into a repository whose config is egressd's.
 
+use std::collections::HashSet;
+use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use super::command::{Git, Repo};
 use super::state::{self, State};
 use crate::os;
-use crate::record::changes::{GitPart, GitUpdate};
+use crate::record::changes::{GitPart, GitUpdate, path_to_text};
 use crate::run::workspace::stamp::Stamp;
 use crate::run::workspace::tree::Tree;
 use crate::run::workspace::write::{Source, changed_meanwhile};
@@ -17,6 +20,8 @@ use crate::sandbox::GitSetting;
 
 /// The name under which the sandbox's config is kept, where git does not look for one.
 const SANDBOX_CONFIG: &str = "sandbox-config";
+/// How the id of an empty file begins, with SHA-1 and with SHA-256.
+const EMPTY_BLOBS: [&str; 2] = ["e69de29bb2d1d6434b8b", "473a0f4c3be8a93681a2"];
 
 pub struct Reader {
     pub repo: Repo,
@@ -86,6 +91,27 @@ impl Reader {
         state::settings(&self.repo, Some(&self.config_file()))
     }
 
+    /// Leaves out the entries of `git add --intent-to-add`, which would arrive as empty files that are staged.
+    pub fn without_intents_to_add(&self, mut updates: Vec<GitUpdate>) -> io::Result<Vec<GitUpdate>> {
+        let is_new_and_empty = |update: &GitUpdate| {
+            let is_empty =
+                object_ids(update).iter().any(|id| EMPTY_BLOBS.iter().any(|start| id.starts_with(start)));
+            update.part == GitPart::Index && update.before.is_none() && is_empty
+        };
+        if updates.iter().any(is_new_and_empty) {
+            let empty_tree = self.repo.text(&["hash-object", "-t", "tree", "/dev/null"])?;
+            let question =
+                ["diff-index", "--cached", "--ita-invisible-in-index", "--name-only", "-z", &empty_tree];
+            let listed = self.repo.run(&question)?;
+            let staged: HashSet<_> = listed
+                .split(|byte| *byte == 0)
+                .map(|path| path_to_text(OsStr::from_bytes(path).as_ref()))
+                .collect();
+            updates.retain(|update| !is_new_and_empty(update) || staged.contains(&update.name));
+        }
+        Ok(updates)
+    }
+
     /// Writes a pack with the objects that these updates need, but for what `known` leads to.
     pub fn write_pack(&self, updates: &[GitUpdate], known: &State, file: &Path) -> io::Result<()> {
         let mut wanted = String::new();
@@ -101,7 +127,7 @@ impl Reader {
         let mut arguments = vec!["pack-objects", "--revs", "--stdout", "--quiet", "--delta-base-offset"];
         // A new repository has none of the objects that it borrowed in the sandbox.
         arguments.extend((!known.is_empty()).then_some("--local"));
-        self.repo.run_into(&arguments, wanted.as_bytes(), File::create(file)?.into()).map(drop)
+        self.repo.run_into(&arguments, wanted.as_bytes(), File::create(file)?).map(drop)
     }
 
     fn config_file(&self) -> String {

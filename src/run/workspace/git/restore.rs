@@ -21,27 +21,25 @@ pub fn restore(
     restored: &mut Restored,
 ) {
     let make = || {
-        let updated = make_change(
-            &Git::find(std::slice::from_ref(&change.work_tree))?,
-            journal,
-            run,
-            change,
-            direction,
-        )?;
+        let git = Git::find(std::slice::from_ref(&change.work_tree))?;
+        let updated = make_change(&git, journal, run, change, direction)?;
         if change.pack.is_some() {
             journal.append(&Entry::ReleasedGit { git_dir: change.git_dir.clone() })?;
         }
         io::Result::Ok(updated)
     };
-    let problems = match make() {
-        Ok(updated) => {
-            restored.git_updates += updated.made.len();
-            updated.problems
+    let in_repository = |sentence: String| format!("in {}, {sentence}", change.work_tree.display());
+    match make() {
+        Ok(mut updated) => {
+            restored.git_updates.append(&mut updated.made);
+            restored.git_problems.extend(updated.problems.into_iter().map(in_repository));
+            restored.git_notes.extend(updated.notes.into_iter().map(in_repository));
         }
-        Err(error) => vec![error.to_string()],
-    };
-    let place = change.work_tree.display();
-    restored.git_problems.extend(problems.into_iter().map(|problem| format!("in {place}, {problem}")));
+        Err(error) => {
+            restored.has_failed = true;
+            restored.git_problems.push(in_repository(error.to_string()));
+        }
+    }
 }
 
 pub fn make_change(
@@ -59,7 +57,7 @@ pub fn make_change(
     let updater = Updater { repo: &repo, journal, run, direction, own_tips: &BTreeMap::new() };
     let repository = change.updates.iter().find(|update| update.part == GitPart::Repository);
     if let Some(creation) = repository.filter(|update| update.after.is_some() && !change.git_dir.exists()) {
-        updater.note(vec![creation.clone()])?;
+        updater.note(vec![creation.clone()], Vec::new())?;
         create(&repo, journal, creation, &change.updates)?;
     }
     if let Some(pack) = &change.pack {
@@ -72,10 +70,13 @@ pub fn make_change(
     wanted
         .retain(|update| update.part != GitPart::Head || (update.before.is_some() && update.after.is_some()));
     let mut updated = updater.update(&wanted, &now)?;
-    updater.prune_kept_refs()?;
+    if direction == Direction::Back {
+        updater.keep_merged(&updated.made, &change.users_tips)?;
+    }
+    updated.notes.extend(updater.prune_kept_refs()?);
     if let Some(removal) = repository.filter(|update| update.after.is_none()) {
         if state::refs(&repo)?.is_empty() && state::read_index(&repo)?.entries.is_empty() {
-            updater.note(vec![removal.clone()])?;
+            updater.note(vec![removal.clone()], Vec::new())?;
             move_folder(&repo.git_dir, &set_aside_path(&repo, journal))?;
         } else {
             updated.problems.push("the repository was left, since it has work of yours".into());

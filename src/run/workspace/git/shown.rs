@@ -1,6 +1,6 @@
 //! Keeps one of the host's repositories in step with the private one that the sandbox has in its place.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::path::PathBuf;
 
@@ -13,10 +13,16 @@ use super::reader::{Reader, copy_lfs_objects};
 use super::state::{self, SEQUENCES, State};
 use super::update::{Direction, Updater, update_index};
 use super::{Context, hold};
-use crate::record::changes::{GitPart, GitUpdate};
+use crate::record::changes::{GitPart, GitUpdate, path_from_text};
+use crate::run::workspace::host::{HostFolder, Target};
 use crate::run::workspace::stamp::Stamp;
 use crate::run::workspace::tree::Tree;
 use crate::run::workspace::write::Source;
+
+/// What an entry of git's index takes beside its path.
+const INDEX_ENTRY_SIZE: u64 = 64;
+pub const SPARSE_CHECKOUT: &str = "info/sparse-checkout";
+pub const MAX_SPARSE_CHECKOUT: u64 = 1 << 20;
 
 /// What a repository was like at the start. It is saved, so that a killed run can be finished.
 #[derive(Serialize, Deserialize)]
@@ -30,6 +36,8 @@ pub struct Start {
     /// The private repository's config.
     pub config: String,
     pub was_in_sequence: bool,
+    /// The patterns of the private repository's sparse checkout.
+    pub sparse_checkout: Vec<u8>,
     /// Relative to the top of the work tree.
     pub hidden: Vec<PathBuf>,
 }
@@ -47,6 +55,8 @@ pub struct Shown {
     host_files: Files,
     private_files: Files,
     own_tips: BTreeMap<String, String>,
+    /// The index entries that were changed though their files are hidden, or outside the workspace.
+    stale_files: BTreeSet<String>,
     /// What could not be carried the last time.
     problems: Vec<String>,
 }
@@ -65,6 +75,7 @@ impl Shown {
             host_files: Files::new(),
             private_files: Files::new(),
             own_tips: BTreeMap::new(),
+            stale_files: BTreeSet::new(),
             problems: Vec::new(),
         }
     }
@@ -106,7 +117,7 @@ impl Shown {
         }
         let (mut on_host, in_sandbox) = self.read_both(private, &private_files)?;
         if context.is_review {
-            let updates = self.outgoing(&in_sandbox);
+            let updates = self.outgoing(&in_sandbox)?;
             hold(context, &self.host, &self.reader, updates, &on_host)?;
             copy_lfs_objects(private, &self.start.layout.common_dir)?;
             return self.unkept_settings(&in_sandbox).map(Vec::from_iter);
@@ -115,18 +126,24 @@ impl Shown {
         let mut notes = std::mem::take(&mut self.problems);
         let is_in_sequence = SEQUENCES.iter().any(|name| private.has(name));
         if is_in_sequence && !self.start.was_in_sequence {
-            notes.push("the run left a rebase or a series of picks unfinished, and its remaining steps were not kept".into());
+            notes.push("the run left a rebase or a series of picks unfinished, and its remaining steps were not kept; `git switch --force BRANCH` or `runs undo` takes you back".into());
         } else if !is_in_sequence && self.start.was_in_sequence && notes.is_empty() {
-            let git_dir = Tree::of_host(&self.start.layout.git_dir)?;
-            SEQUENCES.iter().try_for_each(|name| git_dir.place(name.as_ref())?.remove_all())?;
+            self.end_hosts_sequence(context)?;
+        }
+        if private.has("BISECT_START") {
+            notes.push("the run left a bisect unfinished, and it was not kept; `git switch` takes you back to a branch".into());
+        }
+        if private.read(SPARSE_CHECKOUT, MAX_SPARSE_CHECKOUT).unwrap_or_default()
+            != self.start.sparse_checkout
+        {
+            notes.push("the run's sparse checkout was not kept, so the files that it left out show as deleted; `git restore` brings them back".into());
+        }
+        if let Some(first) = self.stale_files.first() {
+            let more = if self.stale_files.len() > 1 { " and others" } else { "" };
+            notes.push(format!("git's index has changed for {}{more}, which the run did not have; `git restore` brings the files up to date", path_from_text(first).display()));
         }
         notes.extend(self.unkept_settings(self.base.as_ref().unwrap_or(&in_sandbox))?);
-        let kept = self.updater(context).prune_kept_refs()?;
-        if let Some(first) = kept.first() {
-            let place =
-                if kept.len() == 1 { first } else { first.rsplit_once('/').map_or("", |(folder, _)| folder) };
-            notes.push(format!("the run rewrote or deleted commits of yours, which are kept at {place}"));
-        }
+        notes.extend(self.updater(context).prune_kept_refs()?);
         Ok(notes)
     }
 
@@ -151,15 +168,31 @@ impl Shown {
         Ok((on_host, in_sandbox))
     }
 
-    /// The sandbox's changes that may go to the host. The user's stashes and hidden files stay as they are.
-    fn outgoing(&self, in_sandbox: &State) -> Vec<GitUpdate> {
+    /// The sandbox's changes that may go to the host. The user's stashes are never dropped, and new ones keep their order.
+    fn outgoing(&self, in_sandbox: &State) -> io::Result<Vec<GitUpdate>> {
         let mut updates = self.base.as_ref().map(|base| state::updates(base, in_sandbox)).unwrap_or_default();
-        updates.retain(|update| match update.part {
-            GitPart::Stash => update.before.is_none(),
-            GitPart::Index => !self.unseen.hides(&update.name),
-            _ => true,
-        });
-        updates
+        updates.retain(|update| update.part != GitPart::Stash || update.before.is_none());
+        if updates.iter().any(|update| update.part == GitPart::Stash) {
+            let stashes = state::stashes(&self.reader.repo)?;
+            updates.sort_by_key(|update| stashes.iter().rev().position(|(id, _)| *id == update.name));
+        }
+        self.reader.without_intents_to_add(updates)
+    }
+
+    /// Removes the state of a rebase that the user began and the agent has ended, in such a way that an undo restores it.
+    fn end_hosts_sequence(&self, context: &Context) -> io::Result<()> {
+        let mut git_dir = HostFolder::open(&self.start.layout.git_dir, context.journal.clone())?;
+        for name in SEQUENCES {
+            for (path, stamp) in git_dir.tree.walk(name.as_ref())?.into_iter().rev() {
+                git_dir.remove(Target {
+                    path: &path,
+                    expected: Some(stamp),
+                    ignored_depth: Some(1),
+                    is_linked: false,
+                })?;
+            }
+        }
+        Ok(())
     }
 
     fn carry_out(
@@ -170,11 +203,15 @@ impl Shown {
         in_sandbox: &State,
         is_due: impl Fn(&GitUpdate) -> bool,
     ) -> io::Result<()> {
-        let mut updates = self.outgoing(in_sandbox);
+        let mut updates = self.outgoing(in_sandbox)?;
         updates.retain(is_due);
         self.problems.clear();
         if updates.is_empty() {
             return Ok(());
+        }
+        let index = updates.iter().filter(|update| update.part == GitPart::Index && update.before.is_none());
+        if index.map(|update| update.name.len() as u64 + INDEX_ENTRY_SIZE).sum::<u64>() > context.max_growth {
+            return Err(io::Error::other("its index is larger than --growth allows"));
         }
         copy_lfs_objects(private, &self.start.layout.common_dir)?;
         if let Err(error) = self.import_objects(context, &updates, on_host) {
@@ -187,6 +224,11 @@ impl Shown {
         }
         let mut updated = self.updater(context).update(&updates, on_host)?;
         self.problems.append(&mut updated.problems);
+        for update in updated.made.iter().filter(|update| update.part == GitPart::Index) {
+            if self.unseen.covers(&path_from_text(&update.name)) {
+                self.stale_files.insert(update.name.clone());
+            }
+        }
         let moved =
             updated.made.into_iter().filter(|update| matches!(update.part, GitPart::Ref | GitPart::Head));
         self.own_tips.extend(moved.filter_map(|update| Some((update.name, update.after?))));

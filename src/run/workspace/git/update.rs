@@ -7,6 +7,7 @@ use std::path::Path;
 
 use super::command::Repo;
 use super::config;
+use super::layout::Layout;
 use super::state::{self, State};
 use crate::record::changes::{Entry, GitChange, GitPart, GitUpdate, Journal, path_from_text};
 use crate::run::workspace::tree::Tree;
@@ -14,8 +15,6 @@ use crate::run::workspace::tree::Tree;
 /// Git's checks of each object, without those that the old commits of well-known projects fail.
 const STRICT: &str = "--strict=zeroPaddedFilemode=ignore,badTimezone=ignore,missingSpaceBeforeDate=ignore,\
                       missingTaggerEntry=ignore,badEmail=ignore,badDate=ignore,zeroPaddedDate=ignore";
-/// Fewer objects than this are stored loose, as `git fetch` stores them.
-const UNPACK_LIMIT: u32 = 100;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Direction {
@@ -42,6 +41,8 @@ pub struct Updated {
     pub made: Vec<GitUpdate>,
     /// A sentence for each refusal that the user should know of.
     pub problems: Vec<String>,
+    /// Sentences on what went as it should, but is worth knowing.
+    pub notes: Vec<String>,
 }
 
 /// What the host's repository is like, as far as the decisions need.
@@ -53,17 +54,15 @@ struct Host<'a> {
 }
 
 impl Updater<'_> {
-    /// Stores a pack's objects, if git finds each sound and all that they refer to present.
+    /// Stores a pack, if git finds each object sound and all that they refer to present. It stays a pack, since loose
+    /// objects could be far larger than what was counted against the limit on growth.
     pub fn import(&self, pack: &Path) -> io::Result<()> {
         let mut file = File::open(pack)?;
         let mut header = [0; 12];
         file.read_exact(&mut header)?;
         file.rewind()?;
-        match u32::from_be_bytes([header[8], header[9], header[10], header[11]]) {
-            0 => Ok(()),
-            1..UNPACK_LIMIT => self.repo.run_from(&["unpack-objects", "-q", STRICT], file).map(drop),
-            _ => self.repo.run_from(&["index-pack", "--stdin", STRICT], file).map(drop),
-        }
+        let is_empty = header[8..] == [0; 4];
+        if is_empty { Ok(()) } else { self.repo.run_from(&["index-pack", "--stdin", STRICT], file).map(drop) }
     }
 
     /// `now` is the repository's state, with its index.
@@ -74,43 +73,24 @@ impl Updater<'_> {
         if updated.made.is_empty() {
             return Ok(updated);
         }
-        self.note(updated.made.clone())?;
+        let branches =
+            now.iter().filter(|((part, name), _)| *part == GitPart::Ref && name.starts_with("refs/heads/"));
+        let users_branches = branches.filter(|((_, name), id)| self.own_tips.get(name) != Some(id));
+        self.note(updated.made.clone(), users_branches.map(|(_, id)| id.clone()).collect())?;
         if let Err(error) = self.make(&updated.made) {
             let mut state = state::read(self.repo, None)?;
             state.append(&mut state::read_index(self.repo)?.entries);
             let failed =
                 updated.made.iter().filter(|update| state.get(&state::key(update)) != update.after.as_ref());
-            self.note(failed.map(GitUpdate::reversed).collect())?;
+            self.note(failed.map(GitUpdate::reversed).collect(), Vec::new())?;
             return Err(error);
         }
         Ok(updated)
     }
 
-    /// Removes those of the run's `refs/egressd` whose commit a branch or tag leads to anyway. Returns the rest.
-    pub fn prune_kept_refs(&self) -> io::Result<Vec<String>> {
-        let format = "--format=%(refname) %(objectname) %(*objectname)";
-        let listed = self.repo.text(&["for-each-ref", format, &self.kept_prefix()])?;
-        let kept: Vec<_> = listed.lines().filter_map(|line| line.split_once(' ')).collect();
-        let kept: Vec<_> =
-            kept.iter().filter_map(|(name, ids)| Some((*name, ids.split_whitespace().last()?))).collect();
-        if kept.is_empty() {
-            return Ok(Vec::new());
-        }
-        let tips: String = kept.iter().map(|(_, commit)| format!("{commit}\n")).collect();
-        let question =
-            ["rev-list", "--stdin", "--not", "--branches", "--tags", "--remotes", "--glob=refs/notes"];
-        let unreachable =
-            String::from_utf8_lossy(&self.repo.run_with(&question, tips.as_bytes())?).into_owned();
-        let unreachable: BTreeSet<_> = unreachable.lines().collect();
-        let (needed, spare): (Vec<_>, Vec<_>) =
-            kept.iter().partition(|(_, commit)| unreachable.contains(commit));
-        self.update_refs(spare.iter().map(|(name, _): &&(&str, &str)| format!("delete {name}\n")).collect())?;
-        Ok(needed.into_iter().map(|(name, _)| (*name).to_owned()).collect())
-    }
-
-    pub fn note(&self, updates: Vec<GitUpdate>) -> io::Result<()> {
-        let (git_dir, work_tree) = (self.repo.git_dir.clone(), self.repo.work_tree.clone());
-        self.journal.append(&Entry::Git(GitChange { git_dir, work_tree, updates, pack: None }))
+    pub fn note(&self, updates: Vec<GitUpdate>, users_tips: Vec<String>) -> io::Result<()> {
+        let Repo { git_dir, work_tree, .. } = self.repo.clone();
+        self.journal.append(&Entry::Git(GitChange { git_dir, work_tree, updates, users_tips, pack: None }))
     }
 
     fn decide(&self, wanted: &[GitUpdate], host: &Host) -> Updated {
@@ -122,6 +102,11 @@ impl Updater<'_> {
         let mut head = host.state.get(&state::head_key()).cloned();
         // The index goes with a commit. If HEAD ends up at another than the sandbox's did, it stays as it is.
         let mut is_checkout_refused = false;
+        let has_moved = |update: &GitUpdate| {
+            ![&update.before, &update.after].contains(&&host.state.get(&state::key(update)).cloned())
+        };
+        let is_users_branch = self.direction == Direction::Back
+            && wanted.iter().any(|update| Some(&update.name) == head.as_ref() && has_moved(update));
         let order =
             [GitPart::Head, GitPart::Ref, GitPart::Config, GitPart::Stash, GitPart::Index, GitPart::Merge];
         for update in order.iter().flat_map(|part| by_part.remove(part)).flatten() {
@@ -133,6 +118,7 @@ impl Updater<'_> {
             let refusal = match update.part {
                 GitPart::Index | GitPart::Merge if is_checkout_refused => continue,
                 GitPart::Config if !host.allows_setting(update) => continue,
+                GitPart::Head if is_users_branch => Some("you have committed on its branch"),
                 GitPart::Ref | GitPart::Head => {
                     self.refusal(update, current.as_deref(), head.as_deref(), host)
                 }
@@ -214,25 +200,14 @@ impl Updater<'_> {
         let of = |part: GitPart| updates.iter().filter(move |update| update.part == part);
         // The index comes first, since it is what the user's git most often has locked.
         update_index(self.repo, &of(GitPart::Index).collect::<Vec<_>>())?;
-        if self.direction == Direction::Forward {
-            let moved = of(GitPart::Ref).chain(of(GitPart::Head));
-            let users = moved.filter(|update| update.before.as_ref() != self.own_tips.get(&update.name));
-            let users: BTreeSet<_> =
-                users.filter_map(|update| update.before.as_ref()).filter(|id| state::is_id(id)).collect();
-            self.update_refs(
-                users.iter().map(|id| format!("update {}/{id} {id}\n", self.kept_prefix())).collect(),
-            )?;
-        }
+        self.keep_replaced(updates)?;
         // Deletions come first, so that `topic/one` can take the place of `topic`.
         let (deleted, moved): (Vec<_>, Vec<_>) = of(GitPart::Ref).partition(|update| update.after.is_none());
         for updates in [deleted, moved] {
             self.update_refs(updates.into_iter().map(ref_command).collect())?;
         }
-        for to in of(GitPart::Head).filter_map(|update| update.after.as_deref()) {
-            match state::is_id(to) {
-                true => self.repo.run(&["update-ref", "-m", &self.reason(), "--no-deref", "HEAD", to])?,
-                false => self.repo.run(&["symbolic-ref", "-m", &self.reason(), "HEAD", to])?,
-            };
+        for update in of(GitPart::Head) {
+            self.update_head(update)?;
         }
         for GitUpdate { name, after, .. } in of(GitPart::Config) {
             match after {
@@ -253,7 +228,18 @@ impl Updater<'_> {
         Ok(())
     }
 
-    fn update_refs(&self, commands: String) -> io::Result<()> {
+    /// The reflog gets git's own words, from which `git switch -` learns the branch before.
+    fn update_head(&self, GitUpdate { before, after, .. }: &GitUpdate) -> io::Result<()> {
+        let [from, to] = [before, after].map(|head| head.as_deref().unwrap_or_default());
+        let [short_from, short_to] = [from, to].map(|head| head.trim_start_matches("refs/heads/"));
+        let reason = format!("checkout: moving from {short_from} to {short_to}");
+        if state::is_id(to) {
+            return self.repo.run(&["update-ref", "-m", &reason, "--no-deref", "HEAD", to]).map(drop);
+        }
+        self.repo.run(&["symbolic-ref", "-m", &reason, "HEAD", to]).map(drop)
+    }
+
+    pub(super) fn update_refs(&self, commands: String) -> io::Result<()> {
         if !commands.is_empty() {
             self.repo.run_with(
                 &["update-ref", "-m", &self.reason(), "--no-deref", "--stdin"],
@@ -273,18 +259,31 @@ impl Updater<'_> {
         Ok(())
     }
 
+    /// The branches that other worktrees are on, or are rebasing or bisecting.
     fn busy_branches(&self) -> io::Result<BTreeSet<String>> {
         let listed = self.repo.text(&["worktree", "list", "--porcelain"])?;
-        let mut branches: Vec<_> = listed.lines().filter_map(|line| line.strip_prefix("branch ")).collect();
+        let mut branches: Vec<_> =
+            listed.lines().filter_map(|line| line.strip_prefix("branch ")).map(String::from).collect();
         let own = if self.repo.is_bare() { String::new() } else { state::head(self.repo)? };
         if let Some(position) = branches.iter().position(|branch| *branch == own) {
             branches.remove(position);
         }
-        Ok(branches.into_iter().map(String::from).collect())
-    }
-
-    fn kept_prefix(&self) -> String {
-        format!("refs/egressd/{}", short_id(self.run))
+        let common_dir = Layout::of_git_dir(&self.repo.git_dir)?.common_dir;
+        let linked =
+            common_dir.join("worktrees").read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
+        for git_dir in
+            linked.chain([common_dir]).filter(|git_dir| self.repo.is_bare() || *git_dir != self.repo.git_dir)
+        {
+            for name in ["rebase-merge/head-name", "rebase-apply/head-name", "BISECT_START"] {
+                let branch = std::fs::read_to_string(git_dir.join(name));
+                branches.extend(
+                    branch.map(|branch| {
+                        format!("refs/heads/{}", branch.trim().trim_start_matches("refs/heads/"))
+                    }),
+                );
+            }
+        }
+        Ok(branches.into_iter().collect())
     }
 
     fn reason(&self) -> String {
@@ -342,6 +341,6 @@ fn ref_command(GitUpdate { name, before, after, .. }: &GitUpdate) -> String {
     }
 }
 
-fn short_id(run: &str) -> &str {
+pub(super) fn short_id(run: &str) -> &str {
     run.get(..8).unwrap_or(run)
 }

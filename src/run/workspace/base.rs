@@ -21,6 +21,8 @@ pub struct Base {
     unsaved: HashSet<PathBuf>,
     /// How many entries the file holds, those that were superseded included.
     saved_entries: usize,
+    /// Whether any file has been shared by hard link since this was loaded.
+    pub has_had_links: bool,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -55,7 +57,13 @@ impl Base {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
             bytes => bytes?,
         };
-        let mut base = Self { file, folders: HashMap::new(), unsaved: HashSet::new(), saved_entries: 0 };
+        let mut base = Self {
+            file,
+            folders: HashMap::new(),
+            unsaved: HashSet::new(),
+            saved_entries: 0,
+            has_had_links: false,
+        };
         let mut rest = &bytes[..];
         while let Ok(((folder, entries), after)) = postcard::take_from_bytes::<SavedFolder>(rest) {
             base.saved_entries += entries.len() + 1;
@@ -79,6 +87,7 @@ impl Base {
 
     pub fn set(&mut self, path: &Path, pair: Pair) {
         let Some((folder, name)) = path.parent().zip(path.file_name()) else { return };
+        self.has_had_links |= pair.is_linked();
         let is_empty = pair.host.is_none() && pair.copy.is_none();
         let entries = self.folders.entry(folder.into()).or_default();
         match position(entries, name) {

@@ -65,7 +65,8 @@ impl Mirror {
             spec,
             slot,
         };
-        let findings = mirror.scan(Moment::Start, None, None, &AtomicBool::new(false));
+        let exact_mark = mirror.slot.take_exact_mark();
+        let findings = mirror.scan(Moment::Start { exact_mark }, None, None, &AtomicBool::new(false));
         let survey = &findings.survey;
         mirror.tracked = mirror.repositories.discover(&survey.git, &mut mirror.guard, &mut mirror.warnings);
         for folder in &survey.with_head {
@@ -141,14 +142,21 @@ impl Mirror {
         self.finish_with(findings)?;
         // A hard link would keep a file's space in use after the user has deleted it.
         let linked = self.base.find(Pair::is_linked);
+        // The agent may have given a linked file a second name, which only its new stamp gives away.
+        let mut is_exact = !self.base.has_had_links && self.warnings.is_empty();
         for path in linked.iter().chain(&self.private) {
-            let _ = self.copy.place(path).and_then(|place| place.remove_all());
+            is_exact &= self.copy.place(path).and_then(|place| place.remove_all()).is_ok();
         }
         for path in &linked {
             self.base.set(path, Pair::default());
         }
         self.base.save()?;
-        if self.growth.is_exceeded { self.slot.clear() } else { self.slot.end_run() }
+        if self.growth.is_exceeded {
+            return self.slot.clear();
+        } else if is_exact {
+            self.slot.mark_exact()?;
+        }
+        self.slot.end_run()
     }
 
     /// Finishes the work of a run whose launcher was killed, and returns its slot emptied.

@@ -29,8 +29,10 @@ pub struct Scanner<'a> {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Moment {
-    /// The scan also gathers the `Survey`.
-    Start,
+    /// The scan also gathers the `Survey`. The copy's folders that are older than the mark are taken to be as they were.
+    Start {
+        exact_mark: Option<Stamp>,
+    },
     Live,
     /// Only the copy is read, and the host is taken to be as it was.
     End,
@@ -92,11 +94,17 @@ impl Scanner<'_> {
             // A folder that the user may not read is empty in the sandbox.
             _ => self.list(self.host, folder).unwrap_or_default(),
         };
-        let copy = match self.list(self.copy, folder) {
+        let copy = match self.moment {
+            Moment::Start { exact_mark: Some(mark) } if self.copy.is_older(folder, &mark) => {
+                Ok(known.iter().filter_map(|(name, pair)| Some((name.clone(), pair.copy?))).collect())
+            }
+            _ => self.list(self.copy, folder),
+        };
+        let copy = match copy {
             Ok(listing) => listing,
             Err(error) => return Findings { unreadable: vec![(folder.into(), error)], ..findings },
         };
-        if self.moment == Moment::Start {
+        if matches!(self.moment, Moment::Start { .. }) {
             findings.survey.add(folder, &host, self.hiding);
         }
 

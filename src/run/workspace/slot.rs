@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::Spec;
+use super::stamp::Stamp;
 use crate::os;
 
 const FOLDER: &str = "copies";
@@ -22,6 +23,8 @@ const BASE: &str = "base-1";
 const ROOT: &str = "root";
 /// The file that is there from a run's start until all its changes have been dealt with.
 const SPEC: &str = "run.json";
+/// The file that spares the next run a look at each file of the copy.
+const EXACT: &str = "exact";
 /// How the names of the files begin whose loss shows that someone is deleting the slot.
 const TRIPWIRE: &str = "tripwire-";
 const MAX_IDLE: Duration = Duration::from_hours(7 * 24);
@@ -104,10 +107,23 @@ impl Slot {
         fs::remove_file(self.path.join(SPEC))
     }
 
+    /// Notes that the base describes the copy exactly.
+    pub fn mark_exact(&self) -> io::Result<()> {
+        fs::write(self.path.join(EXACT), os::boot_id())
+    }
+
+    /// Returns the stamp of that note and removes it. After a restart it counts for nothing, as files may have been lost.
+    pub fn take_exact_mark(&self) -> Option<Stamp> {
+        let path = self.path.join(EXACT);
+        let stamp = rustix::fs::stat(&path).ok()?.into();
+        let is_same_boot = fs::read_to_string(&path).is_ok_and(|boot| boot == os::boot_id());
+        fs::remove_file(path).ok().filter(|()| is_same_boot).map(|()| stamp)
+    }
+
     /// Empties the slot, so that the next run starts cold.
     pub fn clear(&self) -> io::Result<()> {
         // In this order, a kill in between leaves nothing that a later run could take for deletions by the agent.
-        for file in [SPEC, BASE] {
+        for file in [EXACT, SPEC, BASE] {
             let _ = fs::remove_file(self.path.join(file));
         }
         os::remove_tree(&self.path.join(GIT))?;

@@ -51,8 +51,6 @@ impl From<Stat> for Stamp {
             FileType::Symlink => Kind::Symlink,
             _ => Kind::Special,
         };
-        let nanos =
-            |seconds: i64, nanos: u64| seconds.saturating_mul(NANOS_PER_SECOND).saturating_add(nanos as i64);
         let stamp = Self {
             kind,
             mode: stat.st_mode & 0o777,
@@ -60,8 +58,8 @@ impl From<Stat> for Stamp {
             device: stat.st_dev,
             inode: stat.st_ino,
             size: stat.st_size as u64,
-            modified: nanos(stat.st_mtime, stat.st_mtime_nsec),
-            changed: nanos(stat.st_ctime, stat.st_ctime_nsec),
+            modified: to_nanos(stat.st_mtime, stat.st_mtime_nsec),
+            changed: to_nanos(stat.st_ctime, stat.st_ctime_nsec),
         };
         match kind {
             Kind::File | Kind::Symlink => stamp,
@@ -108,6 +106,10 @@ impl Stamp {
     pub fn modified_time(&self) -> SystemTime {
         to_time(self.modified)
     }
+}
+
+pub fn to_nanos(seconds: i64, nanos: u64) -> i64 {
+    seconds.saturating_mul(NANOS_PER_SECOND).saturating_add(nanos as i64)
 }
 
 pub fn to_time(nanos: i64) -> SystemTime {

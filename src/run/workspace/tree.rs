@@ -10,7 +10,7 @@ use std::path::{Component, Path, PathBuf};
 use rustix::fs::{self, AtFlags, Dir, Mode, OFlags};
 use rustix::io::Errno;
 
-use super::stamp::Stamp;
+use super::stamp::{Stamp, to_nanos};
 
 pub const MAX_DEPTH: usize = 256;
 
@@ -99,6 +99,12 @@ impl Tree {
         }
         entries.sort_unstable_by(|(one, _), (other, _): &(OsString, Stamp)| one.cmp(other));
         Ok(entries)
+    }
+
+    /// Whether a folder has had the same entries since before another file was last changed.
+    pub fn is_older(&self, folder: &Path, other: &Stamp) -> bool {
+        let stat = self.open_folder(folder).and_then(|folder| Ok(fs::fstat(folder)?));
+        stat.is_ok_and(|stat| to_nanos(stat.st_ctime, stat.st_ctime_nsec) < other.changed)
     }
 
     pub fn list(&self, path: &Path) -> io::Result<Vec<(OsString, Stamp)>> {

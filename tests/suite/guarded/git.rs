@@ -280,7 +280,7 @@ fn a_small_index_that_stands_for_a_huge_one_does_not_land() {
     let project = Project::new(&rig, "");
     let script = r#"id=$(git rev-parse HEAD:a); kind='100644 blob'
         for level in 1 2 3 4 5; do id=$(seq 10 | sed "s/^/$kind $id\t/" | git mktree); kind='040000 tree'; done
-        git sparse-checkout set --sparse-index none; git reset -q $(git commit-tree -m big $id)"#;
+        git sparse-checkout set --sparse-index none; git reset -q --hard $(git commit-tree -m big $id)"#;
     assert!(project.inside("--growth 4MiB", script).err.contains("larger than --growth allows"));
     assert_eq!(project.host("git ls-files"), "a\n");
 }

@@ -25,6 +25,7 @@ pub struct History {
 pub struct ChangeSet {
     /// In the order of their paths. A path comes several times, oldest first, if the user changed it in between.
     pub files: Vec<FileChange>,
+    /// The same holds for a ref.
     pub git: Vec<GitChange>,
 }
 
@@ -39,7 +40,7 @@ struct Joiner {
 struct JoinedRepository {
     work_tree: PathBuf,
     users_tips: BTreeSet<String>,
-    updates: BTreeMap<(GitPart, String), GitUpdate>,
+    updates: BTreeMap<(GitPart, String), Vec<GitUpdate>>,
 }
 
 impl History {
@@ -109,9 +110,10 @@ impl Joiner {
         repository.users_tips.extend(change.users_tips.iter().cloned());
         for update in &change.updates {
             let key = (update.part, update.name.clone());
-            match repository.updates.get_mut(&key) {
+            let updates = repository.updates.entry(key).or_default();
+            match updates.last_mut() {
                 Some(last) if last.after == update.before => last.after.clone_from(&update.after),
-                _ => _ = repository.updates.insert(key, update.clone()),
+                _ => updates.push(update.clone()),
             }
         }
     }
@@ -121,7 +123,7 @@ impl Joiner {
         let mut git = Vec::new();
         for (git_dir, JoinedRepository { work_tree, users_tips, updates }) in self.git {
             let updates: Vec<_> =
-                updates.into_values().filter(|update| update.before != update.after).collect();
+                updates.into_values().flatten().filter(|update| update.before != update.after).collect();
             if !updates.is_empty() {
                 git.push(GitChange {
                     git_dir,

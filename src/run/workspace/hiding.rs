@@ -35,7 +35,17 @@ const MAX_SEARCHED: u64 = 64 << 10;
 /// Installed packages have keys for their tests, which are public.
 const PACKAGE_FOLDERS: [&str; 2] = ["node_modules", "site-packages"];
 /// How sed, Perl, GNOME's editors and most libraries name a file that is to replace another.
-const DRAFT_NAMES: [&str; 6] = ["sed??????", "XX??????", ".goutputstream-*", "*tmp*", "*.temp", "*.crswap"];
+const DRAFT_NAMES: [&str; 9] = [
+    "sed??????",
+    "XX??????",
+    ".goutputstream-*",
+    "tmp????????",
+    ".tmp*",
+    "*.tmp",
+    "*.tmp[.-]*",
+    "*.temp",
+    "*.crswap",
+];
 /// How long a new file beside a hidden one stays out of the sandbox, with such a name and with any other.
 const NAMED_DRAFT_LIFE: Duration = Duration::from_mins(1);
 const DRAFT_LIFE: Duration = Duration::from_secs(1);

@@ -15,6 +15,7 @@ use super::host::HostFolder;
 use super::ignored::Ignored;
 use super::reconcile::Step;
 use super::scan::{Changed, Findings, Moment, Scanner};
+use super::scripts;
 use super::slot::{self, Slot};
 use super::tree::{MAX_DEPTH, Tree};
 use super::watch::Watcher;
@@ -71,6 +72,11 @@ impl Mirror {
         mirror.tracked = mirror.repositories.discover(&survey.git, &mut mirror.guard, &mut mirror.warnings);
         for folder in &survey.with_head {
             mirror.guard_bare_repository(folder);
+        }
+        for script in
+            survey.with_runners.iter().flat_map(|folder| scripts::run_from(&mirror.spec.root.join(folder)))
+        {
+            mirror.guard.add(&script);
         }
         for link in &survey.symlinks {
             mirror.guard.follow_link(link);

@@ -20,6 +20,7 @@ mod reconcile;
 mod refresh;
 mod restore;
 mod scan;
+mod scripts;
 mod slot;
 mod stamp;
 mod tree;

@@ -10,6 +10,7 @@ use rayon::prelude::*;
 use super::base::{Base, Pair};
 use super::hiding::Hiding;
 use super::ignored::VIRTUALENV_MARKER;
+use super::scripts::RUNNERS;
 use super::stamp::{Kind, Stamp, is_folder, ordinary};
 use super::tree::Tree;
 use super::watch::Watcher;
@@ -61,6 +62,8 @@ pub struct Survey {
     pub git: Vec<PathBuf>,
     /// The folders with a file `HEAD`, which may be bare repositories.
     pub with_head: Vec<PathBuf>,
+    /// The folders that may have a file whose commands a tool runs by itself.
+    pub with_runners: Vec<PathBuf>,
     pub ignore_files: Vec<PathBuf>,
     pub virtualenvs: Vec<PathBuf>,
     pub symlinks: Vec<PathBuf>,
@@ -162,6 +165,9 @@ impl Survey {
         if has("HEAD") {
             self.with_head.push(folder.into());
         }
+        if RUNNERS.iter().flat_map(|runner| runner.split('/').next()).any(has) {
+            self.with_runners.push(folder.into());
+        }
         if has(".gitignore") {
             self.ignore_files.push(folder.join(".gitignore"));
         }
@@ -186,6 +192,7 @@ impl Survey {
     fn append(&mut self, other: &mut Self) {
         self.git.append(&mut other.git);
         self.with_head.append(&mut other.with_head);
+        self.with_runners.append(&mut other.with_runners);
         self.ignore_files.append(&mut other.ignore_files);
         self.virtualenvs.append(&mut other.virtualenvs);
         self.symlinks.append(&mut other.symlinks);

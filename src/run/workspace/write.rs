@@ -138,6 +138,27 @@ impl Place {
         }
     }
 
+    /// Whether a program has the file open for writing.
+    pub fn is_being_written(&self) -> bool {
+        self.open().is_ok_and(|file| os::is_open_for_writing(&file))
+    }
+
+    /// Gives a file of the copy's new content in place, so that a program which has it open goes on writing to it.
+    pub fn overwrite(&self, mut content: impl io::Read, mode: u32, expected: &Stamp) -> io::Result<()> {
+        let handle = self.handle()?;
+        let stat = fs::fstat(&handle)?;
+        if !expected.is_file() || Stamp::from(stat) != *expected || stat.st_nlink > 1 {
+            return Err(changed_meanwhile());
+        }
+        fs::chmod(path_of(&handle), Mode::from(mode | 0o200))?;
+        let mut file = File::options().write(true).open(path_of(&handle))?;
+        let size = io::copy(&mut content, &mut file)?;
+        if size < expected.size {
+            file.set_len(size)?;
+        }
+        Ok(fs::fchmod(&file, Mode::from(mode))?)
+    }
+
     /// Removes a file, a link or an empty folder, if it is still as expected.
     pub fn remove(&self, expected: &Stamp) -> io::Result<()> {
         if expected.is_folder() {
@@ -206,10 +227,7 @@ impl Place {
 
     fn check(&self, expected: &Stamp) -> io::Result<()> {
         // Writers are looked for first. One that closes the file after that has changed its stamp by then.
-        if self.waits_for_writers
-            && expected.is_file()
-            && self.open().is_ok_and(|file| os::is_open_for_writing(&file))
-        {
+        if self.waits_for_writers && expected.is_file() && self.is_being_written() {
             return Err(io::Error::new(ErrorKind::ResourceBusy, "a program has it open for writing"));
         }
         self.stat()?

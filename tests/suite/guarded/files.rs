@@ -107,3 +107,29 @@ fn when_both_sides_change_a_file_at_once_neither_change_is_lost() {
     project.runs("apply last").fails(1, "yours is kept");
     assert_eq!(project.host("cat a b b.run-*"), "a\nuser\nagent\nuser\nagent\n");
 }
+
+#[test]
+fn the_agent_goes_on_writing_to_an_open_file_that_the_user_has_added_to() {
+    let rig = user();
+    let project = Project::new(&rig, "");
+    let mut session = project.session("");
+    session.run("mkfifo /tmp/go; (echo first; cat /tmp/go) >>a 2>&1 &");
+    project.await_on_host("cat a", "a\nfirst\n");
+    project.host("touch a; echo user >>a");
+    session.await_output("cat a", "a\nfirst\nuser\n");
+    session.run("echo second >/tmp/go");
+    project.await_on_host("cat a", "a\nfirst\nuser\nsecond\n");
+    session.end().ok();
+}
+
+#[test]
+fn a_download_of_the_users_is_not_the_runs_growth() {
+    let rig = user();
+    let project = Project::new(&rig, "echo data >.gitignore; mkdir data; truncate -s 65M data/big");
+    let mut session = project.session("");
+    for size in [1_u64, 2 << 30] {
+        project.host(&format!("truncate -s {size} data/download; echo {size} >a"));
+        session.await_output("cat a; stat -c %s data/download", &format!("{size}\n{size}\n"));
+    }
+    session.end().ok();
+}

@@ -65,7 +65,7 @@ fn another_worktree_keeps_its_branch_and_the_agents_commit_gets_one_of_its_own()
     let project =
         Project::new(&rig, "git worktree add -q ../other; echo staged >../other/b; git -C ../other add b");
     let said = project.inside("", "git gc -q; git switch -q other; git commit -q --allow-empty -m two").err;
-    assert!(said.contains("another worktree is on that branch; the run's commits are on egressd/"), "{said}");
+    assert!(said.contains("or it is being rebased; the run's commits are on egressd/"), "{said}");
     assert_eq!(
         project.host("git -C ../other status -sb; git -C ../other log --format=%s"),
         "## other\nA  b\none\n"
@@ -283,4 +283,30 @@ fn a_small_index_that_stands_for_a_huge_one_does_not_land() {
         git sparse-checkout set --sparse-index none; git reset -q --hard $(git commit-tree -m big $id)"#;
     assert!(project.inside("--growth 4MiB", script).err.contains("larger than --growth allows"));
     assert_eq!(project.host("git ls-files"), "a\n");
+}
+
+#[test]
+fn the_users_new_files_and_deleted_refs_reach_the_agent_with_the_commit() {
+    let rig = user();
+    let project = Project::new(&rig, "git tag old; echo s3cret >.env");
+    let mut session = project.session("");
+    project
+        .host("echo t >page.tmp; git add page.tmp; git commit -qm two; git branch -m trunk; git tag -d old");
+    session.await_output(REFS, "refs/heads/trunk two\n");
+    assert_eq!(session.run("git status -sb"), "## trunk\n");
+    session.end().ok();
+}
+
+#[test]
+fn the_agents_commit_stays_out_of_a_rebase_that_the_user_began_meanwhile() {
+    let rig = user();
+    let project = Project::new(&rig, "git commit -q --allow-empty -m two");
+    let mut session = project.session("");
+    project.host("git rebase -x false HEAD~ >/dev/null 2>&1 || true");
+    session.run("git switch -q main; echo w >w; git add w; git commit -qm agent");
+    assert!(session.end().err.contains("the run's commits are on egressd/"));
+    assert_eq!(
+        project.host("git rebase --continue 2>/dev/null; git status -sb; git log --format=%s"),
+        "## main\n?? w\ntwo\none\n"
+    );
 }

@@ -146,3 +146,13 @@ fn applying_the_move_of_a_folder_leaves_no_empty_one() {
     project.runs("apply last").ok();
     assert_eq!(project.host("ls; ls -A e"), "a\ne\n.envrc\nf\n");
 }
+
+#[test]
+fn what_an_envrc_or_an_agents_hook_of_the_users_runs_waits_too() {
+    let rig = user();
+    let setup = r#"mkdir .claude; touch start.sh other.sh; echo 'use flake' >.envrc
+        printf %s '{"command": "\"$CLAUDE_PROJECT_DIR\"/start.sh"}' >.claude/settings.json"#;
+    let project = Project::new(&rig, setup);
+    project.inside("", "echo run | tee start.sh other.sh >flake.nix");
+    assert_eq!(project.host("grep -rlx run ."), "./other.sh\n");
+}

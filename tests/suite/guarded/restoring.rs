@@ -177,3 +177,18 @@ fn an_undo_leaves_the_user_on_a_branch_of_the_agents_that_the_user_has_committed
     project.runs("undo last").fails(1, "HEAD was left as it is");
     assert_eq!(project.host("git status -sb"), "## topic\n");
 }
+
+#[test]
+fn an_undo_says_that_commits_stay_beneath_the_users_and_stages_no_revert() {
+    let rig = user();
+    let project = Project::new(&rig, "");
+    let mut session = project.session("");
+    session.run("echo b >a; git commit -qam first");
+    project.await_on_host("git log -1 --format=%s", "first\n");
+    project.host("git commit -q --allow-empty -m mine");
+    session.await_output("git log -1 --format=%s", "mine\n");
+    session.run("echo c >c; git add c; git commit -qm second");
+    session.end().ok();
+    project.runs("undo last").fails(1, "commits of the run's stay");
+    assert_eq!(project.host("git status -s; git log --format=%s"), " M a\nmine\nfirst\none\n");
+}

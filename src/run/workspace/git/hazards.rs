@@ -1,14 +1,12 @@
 //! Finds the files of a work tree that the host's git would run, or read as config, without being asked to.
 
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::config::{Config, Line};
 use crate::run::workspace::guard::Guard;
-use crate::run::workspace::tree::Tree;
+use crate::run::workspace::scripts::{expand, meanings, named_in, words};
 use crate::sandbox::GitSetting;
 
-const MAX_HOOK_READ: u64 = 64 << 10;
 /// The last parts of the keys whose value is a command that git may run without being asked to.
 const COMMAND_KEYS: [&str; 19] = [
     "askpass",
@@ -83,10 +81,7 @@ impl Hazards {
     fn add_hooks(&mut self, folder: &Path, work_tree: &Path) {
         let hooks = folder.read_dir().into_iter().flatten().flatten().map(|hook| hook.path());
         for hook in hooks.filter(|hook| hook.extension().is_none_or(|extension| extension != "sample")) {
-            let text = read_start(&hook).unwrap_or_default();
-            let lines = text.lines().filter(|line| !line.trim_start().starts_with('#'));
-            let named = lines.flat_map(words).flat_map(|word| meanings(word, work_tree));
-            self.programs.extend(named.filter(|path| path.starts_with(work_tree) && is_script(path)));
+            self.programs.extend(named_in(&hook, work_tree));
             self.programs.push(hook);
         }
     }
@@ -111,34 +106,5 @@ impl Hazards {
                     .flat_map(|name| [work_tree.join(name), work_tree.join(format!("{name}.py"))]),
             );
         }
-    }
-}
-
-fn words(command: &str) -> impl Iterator<Item = &str> {
-    command.split(|c: char| c.is_whitespace() || "\"';&|!()={}`".contains(c)).filter(|word| !word.is_empty())
-}
-
-/// A word such as `$root/tools/check`, or the `/tools/check` after a substitution, may start at the top of the work tree.
-fn meanings(word: &str, work_tree: &Path) -> Vec<PathBuf> {
-    let from_top = word.split_once('/').filter(|(start, _)| start.is_empty() || start.starts_with('$'));
-    let from_top = from_top.map(|(_, rest)| work_tree.join(rest)).filter(|path| path.is_file());
-    from_top.into_iter().chain([expand(word, work_tree)]).collect()
-}
-
-fn is_script(path: &Path) -> bool {
-    let is_shell = path.extension().is_some_and(|extension| extension == "sh");
-    path.metadata().is_ok_and(|file| file.is_file() && (is_shell || file.mode() & 0o111 != 0))
-}
-
-fn read_start(file: &Path) -> Option<String> {
-    let file = file.canonicalize().ok()?;
-    let bytes = Tree::of_host(file.parent()?).ok()?.read(file.file_name()?, MAX_HOOK_READ).ok()?;
-    Some(String::from_utf8_lossy(&bytes).into())
-}
-
-fn expand(path: &str, base: &Path) -> PathBuf {
-    match path.strip_prefix("~/").zip(std::env::home_dir()) {
-        Some((within, home)) => home.join(within),
-        None => base.join(path),
     }
 }

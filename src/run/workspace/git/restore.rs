@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::io;
 
 use super::command::{Git, Repo};
-use super::state;
+use super::state::{self, State};
 use super::update::{Direction, Updated, Updater};
 use crate::os;
-use crate::record::changes::{Entry, GitChange, GitPart, GitUpdate, Journal};
+use crate::record::changes::{Entry, GitChange, GitPart, GitUpdate, Journal, path_to_text};
 use crate::run::workspace::Restored;
 use crate::run::workspace::tree::Tree;
 use crate::run::workspace::write::Source;
@@ -54,7 +54,8 @@ pub fn make_change(
         return Err(io::Error::other("the folder has been replaced by a link"));
     }
     let repo = git.at(&change.git_dir, &change.work_tree);
-    let updater = Updater { repo: &repo, journal, run, direction, own_tips: &BTreeMap::new() };
+    let updater =
+        Updater { repo: &repo, journal, run, direction, has_hosts_rebase: false, own_tips: &BTreeMap::new() };
     let repository = change.updates.iter().find(|update| update.part == GitPart::Repository);
     if let Some(creation) = repository.filter(|update| update.after.is_some() && !change.git_dir.exists()) {
         updater.note(vec![creation.clone()], Vec::new())?;
@@ -65,11 +66,25 @@ pub fn make_change(
     }
     let mut now = state::read(&repo, None)?;
     now.append(&mut state::read_index(&repo)?.entries);
+    let last_of_each: BTreeMap<_, _> =
+        change.updates.iter().map(|update| (state::key(update), update)).collect();
+    let is_last = |update: &&GitUpdate| last_of_each.get(&state::key(update)) == Some(update);
+    let mut wanted: Vec<_> = change.updates.iter().filter(is_last).cloned().collect();
     // A repository always has a HEAD, so its first one is not taken back.
-    let mut wanted = change.updates.clone();
     wanted
         .retain(|update| update.part != GitPart::Head || (update.before.is_some() && update.after.is_some()));
+    let head_after = commit_after(&wanted, &now).filter(|_| direction == Direction::Back);
+    let keeps_runs_commits =
+        head_after.filter(|head| change.updates.iter().any(|update| is_built_on(&repo, head, update)));
+    if let Some(commit) = &keeps_runs_commits {
+        match_index_to(&repo, commit, &mut wanted)?;
+    }
     let mut updated = updater.update(&wanted, &now)?;
+    if keeps_runs_commits.is_some() && updated.problems.is_empty() {
+        updated
+            .problems
+            .push("commits of the run's stay in your branch, since you have built on them".into());
+    }
     if direction == Direction::Back {
         updater.keep_merged(&updated.made, &change.users_tips)?;
     }
@@ -83,6 +98,41 @@ pub fn make_change(
         }
     }
     Ok(updated)
+}
+
+/// The commit that HEAD will be at, once those of the updates are made that find the value which they expect.
+fn commit_after(updates: &[GitUpdate], now: &State) -> Option<String> {
+    let value_after = |key: state::Key| {
+        let update = updates
+            .iter()
+            .find(|update| state::key(update) == key && update.before.as_ref() == now.get(&key));
+        update.map_or(now.get(&key).cloned(), |update| update.after.clone())
+    };
+    let head = value_after(state::head_key())?;
+    if state::is_id(&head) { Some(head) } else { value_after((GitPart::Ref, head)) }
+}
+
+/// Whether a commit contains those that this update takes off a branch.
+fn is_built_on(repo: &Repo, commit: &str, update: &GitUpdate) -> bool {
+    let contains =
+        |commit: &str, other: &str| repo.run(&["merge-base", "--is-ancestor", other, commit]).is_ok();
+    let moved =
+        update.before.as_ref().zip(update.after.as_ref()).filter(|_| update.name.starts_with("refs/heads/"));
+    update.part == GitPart::Ref
+        && moved.is_some_and(|(runs, users)| contains(commit, runs) && !contains(users, runs))
+}
+
+/// Sends each index entry to its value in a commit. Its old value would be a revert, staged for the user's next commit.
+fn match_index_to(repo: &Repo, commit: &str, updates: &mut [GitUpdate]) -> io::Result<()> {
+    let listed = repo.run(&["ls-tree", "-r", "-z", "--full-tree", commit])?;
+    let entry = |(mode, rest, path): (&str, &str, _)| {
+        Some((path_to_text(path), format!("{mode} {} 0", rest.split_once(' ')?.1)))
+    };
+    let entries: BTreeMap<_, _> = state::index_lines(&listed).filter_map(entry).collect();
+    for update in updates.iter_mut().filter(|update| update.part == GitPart::Index) {
+        update.after = entries.get(&update.name).cloned();
+    }
+    Ok(())
 }
 
 /// Brings back the repository that an undo took away, or else makes an empty one with the user's own config.

@@ -261,7 +261,7 @@ impl Shown {
             on_host.get(&key) == in_sandbox.get(&key)
                 || incoming.iter().any(|update| state::key(update) == key)
         };
-        let is_same_checkout = follows(state::head_key()) && follows((GitPart::Ref, head));
+        let is_same_checkout = follows(state::head_key()) && follows((GitPart::Ref, head.clone()));
         let replace = |name: &str, source: Option<Source>| {
             let expected = files.iter().find(|(path, _)| path == name).map(|(_, stamp)| *stamp);
             let place = private.place_with_parents(name.as_ref())?;
@@ -282,9 +282,21 @@ impl Shown {
                 state::record(base, update);
             }
         }
+        let stays_on = on_host.get(&state::head_key()).filter(|_| is_same_checkout).unwrap_or(&head);
+        let deleted = incoming.iter().filter(|update| update.part == GitPart::Ref && update.after.is_none());
+        let deleted: BTreeSet<_> =
+            deleted.map(|update| update.name.as_str()).filter(|name| name != stays_on).collect();
+        if !deleted.is_empty() {
+            let packed = std::fs::read(self.reader.repo.git_dir.join("packed-refs")).unwrap_or_default();
+            replace(
+                "packed-refs",
+                Some(Source::text(&without_refs(&String::from_utf8_lossy(&packed), &deleted))),
+            )?;
+        }
         for update in &incoming {
             let text = match (update.part, &update.after) {
                 (GitPart::Ref, Some(id)) => Some(format!("{id}\n")),
+                (GitPart::Ref, None) if deleted.contains(&*update.name) => None,
                 (GitPart::Head, Some(head)) => Some(head_text(head)),
                 (GitPart::Merge, text) if is_same_checkout => text.clone(),
                 _ => continue,
@@ -307,8 +319,23 @@ impl Shown {
 
     fn updater<'a>(&'a self, context: &'a Context) -> Updater<'a> {
         let Context { journal, run, .. } = context;
-        Updater { repo: &self.host, journal, run, direction: Direction::Forward, own_tips: &self.own_tips }
+        Updater {
+            repo: &self.host,
+            journal,
+            run,
+            direction: Direction::Forward,
+            has_hosts_rebase: self.start.was_in_sequence,
+            own_tips: &self.own_tips,
+        }
     }
+}
+
+/// Returns the text of `packed-refs` without these refs. Its header and peeled ids are left out, as git allows.
+fn without_refs(packed: &str, names: &BTreeSet<&str>) -> String {
+    let is_kept = |line: &&str| {
+        line.split_once(' ').is_some_and(|(id, name)| state::is_id(id) && !names.contains(name))
+    };
+    packed.lines().filter(is_kept).map(|line| format!("{line}\n")).collect()
 }
 
 pub fn host_files(layout: &Layout) -> io::Result<Files> {

@@ -53,18 +53,25 @@ impl Tracked {
         })
     }
 
+    /// Whether git tracks the file at this moment.
+    pub fn has_now(&self, path: &Path) -> bool {
+        self.current_id(path).is_some()
+    }
+
     /// Whether git tracks the file with exactly the content that it has now.
     ///
     /// Being tracked is not enough, since an agent could add a secret's path to the index for a later run to see.
     pub fn has_unchanged(&self, host: &Tree, path: &Path) -> bool {
-        let Some((repository, within)) = self.locate(path) else { return false };
-        let Some(id) = repository.with_index(true, |listing| listing.id_of(&within).cloned()) else {
-            return false;
-        };
+        let Some(id) = self.current_id(path) else { return false };
         let Ok(content) = host.read(path, MAX_COMPARED) else { return false };
         let algorithm = if id.len() == 64 { &SHA256 } else { &SHA1_FOR_LEGACY_USE_ONLY };
         hex::encode(digest(algorithm, &[format!("blob {}\0", content.len()).as_bytes(), &content].concat()))
             == id
+    }
+
+    fn current_id(&self, path: &Path) -> Option<String> {
+        let (repository, within) = self.locate(path)?;
+        repository.with_index(true, |listing| listing.id_of(&within).cloned())
     }
 
     /// Returns the innermost repository that the path is beneath, and the path within that.

@@ -29,6 +29,8 @@ pub struct Updater<'a> {
     pub journal: &'a Journal,
     pub run: &'a str,
     pub direction: Direction,
+    /// Whether the sandbox was given the rebase that the host is in the middle of, if it is in one.
+    pub has_hosts_rebase: bool,
     /// The value that this run last gave to each ref. Replacing that takes nothing from the user.
     pub own_tips: &'a BTreeMap<String, String>,
 }
@@ -101,7 +103,9 @@ impl Updater<'_> {
         let mut updated = Updated::default();
         let mut head = host.state.get(&state::head_key()).cloned();
         // The index goes with a commit. If HEAD ends up at another than the sandbox's did, it stays as it is.
-        let mut is_checkout_refused = false;
+        let is_rebasing = !self.has_hosts_rebase
+            && state::SEQUENCES.iter().any(|name| self.repo.git_dir.join(name).exists());
+        let mut is_checkout_refused = is_rebasing;
         let has_moved = |update: &GitUpdate| {
             ![&update.before, &update.after].contains(&&host.state.get(&state::key(update)).cloned())
         };
@@ -118,6 +122,7 @@ impl Updater<'_> {
             let refusal = match update.part {
                 GitPart::Index | GitPart::Merge if is_checkout_refused => continue,
                 GitPart::Config if !host.allows_setting(update) => continue,
+                GitPart::Head if is_rebasing => Some("you are in the middle of a rebase"),
                 GitPart::Head if is_users_branch => Some("you have committed on its branch"),
                 GitPart::Ref | GitPart::Head => {
                     self.refusal(update, current.as_deref(), head.as_deref(), host)
@@ -150,7 +155,7 @@ impl Updater<'_> {
         let is_forward = self.direction == Direction::Forward;
         let branch = if update.part == GitPart::Head { update.after.as_ref() } else { Some(&update.name) };
         if branch.is_some_and(|branch| host.busy_branches.contains(branch)) {
-            return Some("another worktree is on that branch");
+            return Some("another worktree is on that branch, or it is being rebased");
         }
         if update.part == GitPart::Head {
             let is_valid =
@@ -271,8 +276,9 @@ impl Updater<'_> {
         let common_dir = Layout::of_git_dir(&self.repo.git_dir)?.common_dir;
         let linked =
             common_dir.join("worktrees").read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
-        for git_dir in
-            linked.chain([common_dir]).filter(|git_dir| self.repo.is_bare() || *git_dir != self.repo.git_dir)
+        for git_dir in linked
+            .chain([common_dir])
+            .filter(|git_dir| !self.has_hosts_rebase || *git_dir != self.repo.git_dir)
         {
             for name in ["rebase-merge/head-name", "rebase-apply/head-name", "BISECT_START"] {
                 let branch = std::fs::read_to_string(git_dir.join(name));

@@ -7,7 +7,7 @@ use crate::record::changes::HoldReason;
 use crate::run::workspace::base::Pair;
 use crate::run::workspace::mirror::Mirror;
 use crate::run::workspace::stamp::{Stamp, is_folder};
-use crate::run::workspace::write::Source;
+use crate::run::workspace::write::changed_meanwhile;
 
 /// The largest file in which additions from both sides are joined.
 const MAX_JOINED: u64 = 8 << 20;
@@ -49,8 +49,10 @@ impl Mirror {
             return Ok(None);
         }
         bytes.extend(addition);
-        let source = Source::Bytes { bytes: &bytes, mode: copy.mode };
-        let joined = self.copy.place(found.path)?.replace(source, Some(copy.owner), found.copy)?;
+        let place = self.copy.place(found.path)?;
+        place.overwrite(&bytes[..], copy.mode, &copy)?;
+        let joined = place.stat()?.ok_or_else(changed_meanwhile)?;
+        joined.wait_for_next_tick();
         let base = Pair::together(found.host, found.base.copy);
         self.base.set(found.path, base);
         Ok(Some(Difference { copy: Some(joined), base, ..*found }))

@@ -4,6 +4,7 @@ use std::io;
 use std::path::Path;
 
 use super::{BUILD_FILE_AGE, Difference};
+use crate::os;
 use crate::record::changes::{Entry, HeldChange, HoldReason, Version};
 use crate::run::workspace::base::Pair;
 use crate::run::workspace::host::Keep;
@@ -43,8 +44,14 @@ impl Mirror {
             .filter(|now| is_bulk && found.copy.is_some_and(|copy| copy.is_same_but_for_names(now)));
         let held = HeldChange { change: self.host.describe(target, before, after), reason };
         self.host.journal.append(&Entry::Held(held.clone()))?;
-        if let Some(earlier) = self.held.insert(found.path.into(), held) {
-            self.host.journal.discard(&earlier.change.after);
+        match self.held.insert(found.path.into(), held) {
+            // The agent has since worked on the user's version, so the new one does not contain the earlier.
+            Some(mut earlier) if earlier.reason == HoldReason::Conflict => {
+                earlier.change.path.add_extension(format!("conflict-{}", hex::encode(os::random::<2>())));
+                self.host.journal.append(&Entry::Held(earlier))?;
+            }
+            Some(earlier) => self.host.journal.discard(&earlier.change.after),
+            None => {}
         }
         self.settle(found, Pair::apart(found.base.host, linked.or(found.copy)));
         Ok(())

@@ -6,7 +6,7 @@ use super::Difference;
 use crate::record::changes::HoldReason;
 use crate::run::workspace::base::Pair;
 use crate::run::workspace::mirror::Mirror;
-use crate::run::workspace::stamp::{Kind, is_folder};
+use crate::run::workspace::stamp::{Kind, Stamp, is_folder};
 use crate::run::workspace::write::Source;
 
 impl Mirror {
@@ -17,7 +17,7 @@ impl Mirror {
             return Ok(());
         }
         let Some(stamp) = host else { return self.remove_copy(found) };
-        if copy.is_none() && self.hiding.may_be_draft(path, &stamp) {
+        if copy.is_none() && self.hiding.may_be_draft(path, &stamp) && !self.tracked.has_now(path) {
             self.postpone(path);
             return Ok(());
         }
@@ -30,6 +30,11 @@ impl Mirror {
         }
         stamp.wait_for_next_tick();
         let original = self.host.tree.place(path)?;
+        if let Some(open) = copy.filter(|_| stamp.is_file() && !found.base.is_linked())
+            && self.copy.place(path)?.is_being_written()
+        {
+            return self.import_in_place(found, &stamp, &open);
+        }
         let source = if self.is_linked(path, &stamp) {
             Source::Link(&original)
         } else {
@@ -43,7 +48,23 @@ impl Mirror {
         };
         let made = self.copy.place_with_parents(path)?.replace(source, Some(stamp.owner), copy)?;
         let host = if made.is_same_inode(&stamp) { made } else { stamp };
+        if host == made {
+            self.growth.exempt(&made);
+        }
         self.base.set(path, Pair::together(Some(host), Some(made)));
+        Ok(())
+    }
+
+    /// For a file that the agent has open. If that were replaced, what the agent writes from then on would be lost.
+    fn import_in_place(&mut self, found: &Difference, host: &Stamp, copy: &Stamp) -> io::Result<()> {
+        let place = self.copy.place(found.path)?;
+        place.overwrite(self.host.tree.place(found.path)?.open()?, host.mode, copy)?;
+        place.open()?.set_modified(host.modified_time())?;
+        let written = place.stat()?;
+        written.inspect(Stamp::wait_for_next_tick);
+        // If the agent has added something meanwhile, the old stamp makes that count as its change.
+        let is_same = self.have_same_content(&Difference { copy: written, ..*found });
+        self.base.set(found.path, Pair::together(found.host, if is_same { written } else { found.copy }));
         Ok(())
     }
 

@@ -1,6 +1,6 @@
 //! Adds a journal's lines up to what the run changed, what still waits, and what the last undo did.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::PathBuf;
 
 use super::{Entry, FileChange, GitChange, GitPart, GitUpdate, HeldChange, Version};
@@ -29,10 +29,13 @@ pub struct ChangeSet {
     pub git: Vec<GitChange>,
 }
 
-/// Joins each change with the one before it, if it begins where that one ended.
+/// Joins each change with the one before it, if it begins where that one ended. It also does if it begins where that
+/// one began, which means that a kill came between that line and its change.
 #[derive(Default)]
 struct Joiner {
     files: BTreeMap<PathBuf, Vec<FileChange>>,
+    /// The version that each path's last line began from.
+    file_starts: HashMap<PathBuf, Version>,
     git: BTreeMap<PathBuf, JoinedRepository>,
 }
 
@@ -41,6 +44,7 @@ struct JoinedRepository {
     work_tree: PathBuf,
     users_tips: BTreeSet<String>,
     updates: BTreeMap<(GitPart, String), Vec<GitUpdate>>,
+    starts: BTreeMap<(GitPart, String), Option<String>>,
 }
 
 impl History {
@@ -97,9 +101,13 @@ impl Joiner {
     }
 
     fn add_file(&mut self, change: &FileChange, are_alike: &AreAlike) {
+        let last_start = self.file_starts.insert(change.host_path(), change.before.clone());
+        let is_repeat = || last_start.as_ref().is_some_and(|start| are_alike(start, &change.before));
         let changes = self.files.entry(change.host_path()).or_default();
         match changes.last_mut() {
-            Some(last) if are_alike(&last.after, &change.before) => last.after = change.after.clone(),
+            Some(last) if are_alike(&last.after, &change.before) || is_repeat() => {
+                last.after = change.after.clone()
+            }
             _ => changes.push(change.clone()),
         }
     }
@@ -110,9 +118,13 @@ impl Joiner {
         repository.users_tips.extend(change.users_tips.iter().cloned());
         for update in &change.updates {
             let key = (update.part, update.name.clone());
+            let is_repeat =
+                repository.starts.insert(key.clone(), update.before.clone()).as_ref() == Some(&update.before);
             let updates = repository.updates.entry(key).or_default();
             match updates.last_mut() {
-                Some(last) if last.after == update.before => last.after.clone_from(&update.after),
+                Some(last) if last.after == update.before || is_repeat => {
+                    last.after.clone_from(&update.after)
+                }
                 _ => updates.push(update.clone()),
             }
         }
@@ -121,7 +133,7 @@ impl Joiner {
     fn finish(self, changes_nothing: impl Fn(&FileChange) -> bool) -> ChangeSet {
         let files = self.files.into_values().flatten().filter(|change| !changes_nothing(change)).collect();
         let mut git = Vec::new();
-        for (git_dir, JoinedRepository { work_tree, users_tips, updates }) in self.git {
+        for (git_dir, JoinedRepository { work_tree, users_tips, updates, .. }) in self.git {
             let updates: Vec<_> =
                 updates.into_values().flatten().filter(|update| update.before != update.after).collect();
             if !updates.is_empty() {

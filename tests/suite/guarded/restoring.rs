@@ -1,6 +1,9 @@
 //! `--review`, `runs apply` and `runs undo`.
 
+use rustix::process::Signal;
+
 use super::{Project, user};
+use crate::lab::signal;
 
 const GIT_STATE: &str =
     "git for-each-ref; git status -sb; git ls-files -s; git stash list; git config --local -l | sort";
@@ -191,4 +194,25 @@ fn an_undo_says_that_commits_stay_beneath_the_users_and_stages_no_revert() {
     session.end().ok();
     project.runs("undo last").fails(1, "commits of the run's stay");
     assert_eq!(project.host("git status -s; git log --format=%s"), " M a\nmine\nfirst\none\n");
+}
+
+#[test]
+fn a_kill_between_a_journals_line_and_its_change_loses_nothing() {
+    let rig = user();
+    let project = Project::new(&rig, "");
+    let mut session = project.session("");
+    session.run("echo bb >a; git commit -qam two");
+    project.await_on_host("git log -1 --format=%s; git status -s", "two\n");
+    // The lock keeps the next commit from landing before the kill.
+    project.host("touch .git/index.lock");
+    session.run("echo ccc >a; git commit -qam three");
+    signal(&session.launcher, Signal::STOP);
+    project.host("rm .git/index.lock");
+    session.kill();
+    rig.await_no_leftovers();
+    assert_eq!(project.host("git log -1 --format=%s; git status -s"), "three\n");
+    // The repeated line stands for one whose change a kill prevented.
+    project.host("cd ../state/changes/*; line=$(grep '\"entry\":\"git\"' journal.jsonl | tail -1); printf '\\n%s' \"$line\" >>journal.jsonl");
+    project.runs("undo last").ok();
+    assert_eq!(project.host("git log --all --format=%s; git status -s; cat a"), "one\na\n");
 }

@@ -190,10 +190,13 @@ impl Repositories {
 
     /// Opens the private repositories that a killed run left.
     pub fn resume(&mut self) -> io::Result<()> {
+        let landed = self.context.journal.history().map_err(io::Error::other)?.landed.git;
         for (number, _) in self.slot.list(slot::GIT.as_ref())? {
             let folder = Path::new(slot::GIT).join(number);
             if let Ok(saved) = self.slot.read(folder.join(START_FILE), u64::MAX) {
-                let shown = self.assemble(serde_json::from_slice(&saved)?, &folder)?;
+                let mut shown = self.assemble(serde_json::from_slice(&saved)?, &folder)?;
+                let own = landed.iter().filter(|change| change.git_dir == shown.host.git_dir);
+                shown.landed_before_kill = own.flat_map(|change| change.updates.clone()).collect();
                 self.shown.push(shown);
             }
         }

@@ -49,6 +49,8 @@ pub struct Shown {
     /// A repository that has the index of the start.
     pub first_index: Reader,
     pub unseen: Unseen,
+    /// What the journal says that a killed run had carried to the host.
+    pub landed_before_kill: Vec<GitUpdate>,
     /// What both sides last agreed on. It is read only once something has changed.
     base: Option<State>,
     /// The files of both sides when they were last compared.
@@ -71,6 +73,7 @@ impl Shown {
             reader,
             first_index,
             unseen,
+            landed_before_kill: Vec::new(),
             base: None,
             host_files: Files::new(),
             private_files: Files::new(),
@@ -165,6 +168,12 @@ impl Shown {
         }
         let mut on_host = state::read(&self.host, None)?;
         on_host.append(&mut state::read_index(&self.host)?.entries);
+        for update in std::mem::take(&mut self.landed_before_kill) {
+            if on_host.get(&state::key(&update)) == update.after.as_ref() {
+                state::record(self.base.get_or_insert_default(), &update);
+                self.own_tips.extend(update.after.map(|value| (update.name, value)));
+            }
+        }
         Ok((on_host, in_sandbox))
     }
 

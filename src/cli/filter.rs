@@ -3,11 +3,11 @@
 use jiff::Timestamp;
 
 use crate::audit::Query;
-use crate::config::{parse_logged_host, parse_moment};
+use crate::config::{parse_logged_host, parse_moment, parse_until};
 
 #[derive(clap::Args, Clone, Default)]
 pub struct Filter {
-    /// Only this agent's events
+    /// Only the events of this agent and its subagents
     #[arg(long, value_name = "NAME")]
     agent: Option<String>,
     /// Only this run's events
@@ -19,8 +19,8 @@ pub struct Filter {
     /// From this time on: 2027-03-01, 2027-03-01T09:30:00Z, or 15m for that long ago
     #[arg(long, value_name = "TIME", value_parser = parse_moment)]
     pub since: Option<Timestamp>,
-    /// Up to this time
-    #[arg(long, value_name = "TIME", value_parser = parse_moment)]
+    /// Up to this time; a date means the end of that day
+    #[arg(long, value_name = "TIME", value_parser = parse_until)]
     until: Option<Timestamp>,
 }
 

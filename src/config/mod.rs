@@ -46,7 +46,7 @@ pub use settings::{Settings, hold_file};
 pub use stamps::Stamps;
 pub use values::{
     TypedHost, parse_count, parse_duration, parse_host, parse_logged_host, parse_method, parse_moment,
-    parse_port, parse_size,
+    parse_port, parse_size, parse_until,
 };
 
 use crate::credential::Credential;

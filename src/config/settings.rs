@@ -142,7 +142,7 @@ impl Settings {
 
         if let Some(section) = file.table("audit") {
             let audit = self.audit.insert(audit::Settings::default());
-            set(&mut audit.retain, section.get("retain", values::parse_duration));
+            set(&mut audit.retain, section.get("retain", values::parse_retention));
             set(&mut audit.max_size, section.get("max_size", values::parse_size));
             if audit.max_size < MIN_LOG_SIZE {
                 section.error("max_size", "must be at least 16KiB; did you leave out the unit?");

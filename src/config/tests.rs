@@ -212,7 +212,7 @@ fn sizes_and_durations_take_the_usual_units() {
     );
     let seconds = ["30s", "15 m", "1.5H", "400d", "2 weeks"].map(|text| parse_duration(text).unwrap());
     assert_eq!(seconds, [30, 900, 5400, 400 * 86_400, 14 * 86_400].map(Duration::from_secs));
-    assert!(["30", "0s", "-1s", "1mo"].iter().all(|text| parse_duration(text).is_err()));
+    assert!(["30", "0s", "-1s", "1 moon"].iter().all(|text| parse_duration(text).is_err()));
 }
 
 #[test]

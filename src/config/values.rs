@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use http::{HeaderName, Method};
 use jiff::Timestamp;
-use jiff::civil::DateTime;
+use jiff::civil::{Date, DateTime, Time};
 use jiff::tz::Offset;
 
 use crate::policy::{Authority, Host, HostPattern, Rate, Scheme, split_url};
@@ -58,22 +58,55 @@ pub fn parse_size(text: &str) -> Result<u64, String> {
         .ok_or_else(|| format!("{text:?} is not a size such as \"10MB\", \"10 MiB\" or 4096"))
 }
 
+/// One or more numbers, each with its unit, as in `90m` or `1h 30m`. A month is a twelfth of 365 days.
 pub fn parse_duration(text: &str) -> Result<Duration, String> {
-    let duration = number_and_unit(text).and_then(|(number, unit)| {
-        let seconds = match unit.as_str() {
-            "ms" => 0.001,
-            "s" | "sec" | "second" | "seconds" => 1.0,
-            "m" | "min" | "minute" | "minutes" => 60.0,
-            "h" | "hour" | "hours" => 3600.0,
-            "d" | "day" | "days" => 86_400.0,
-            "w" | "week" | "weeks" => 7.0 * 86_400.0,
-            "y" | "year" | "years" => 365.0 * 86_400.0,
-            _ => return None,
-        };
-        Some(number * seconds).filter(|seconds| (0.001..1e10).contains(seconds)).map(Duration::from_secs_f64)
+    let seconds = duration_terms(text).and_then(|terms| {
+        terms.iter().map(|(number, unit)| Some(number * seconds_in(unit)?)).sum::<Option<f64>>()
     });
-    duration
+    seconds
+        .filter(|seconds| (0.001..1e10).contains(seconds))
+        .map(Duration::from_secs_f64)
         .ok_or_else(|| format!("{text:?} is not a duration such as \"30s\", \"15m\", \"12h\" or \"400d\""))
+}
+
+/// How long to keep the log. A bare `m` is refused, because reading months as minutes would delete the log.
+pub fn parse_retention(text: &str) -> Result<Duration, String> {
+    let terms = duration_terms(text).unwrap_or_default();
+    match terms.iter().find(|(_, unit)| unit == "m") {
+        Some((number, _)) => Err(format!(
+            "{text:?} could mean months or minutes; write \"{number} months\" or \"{number} minutes\""
+        )),
+        None => parse_duration(text),
+    }
+}
+
+/// Splits a duration into its numbers, each with its unit in lower case.
+fn duration_terms(text: &str) -> Option<Vec<(f64, String)>> {
+    let mut terms = Vec::new();
+    let mut rest = text;
+    while !rest.is_empty() {
+        let unit_start = rest.find(char::is_alphabetic)?;
+        let next_number = rest[unit_start..].find(|c: char| c.is_ascii_digit() || c == '.');
+        let (term, after) = rest.split_at(next_number.map_or(rest.len(), |offset| unit_start + offset));
+        terms.push(number_and_unit(term)?);
+        rest = after;
+    }
+    Some(terms)
+}
+
+fn seconds_in(unit: &str) -> Option<f64> {
+    const DAY: f64 = 86_400.0;
+    Some(match unit {
+        "ms" => 0.001,
+        "s" | "sec" | "secs" | "second" | "seconds" => 1.0,
+        "m" | "min" | "mins" | "minute" | "minutes" => 60.0,
+        "h" | "hr" | "hrs" | "hour" | "hours" => 3600.0,
+        "d" | "day" | "days" => DAY,
+        "w" | "wk" | "wks" | "week" | "weeks" => 7.0 * DAY,
+        "mo" | "mos" | "month" | "months" => 365.0 * DAY / 12.0,
+        "y" | "yr" | "yrs" | "year" | "years" => 365.0 * DAY,
+        _ => return None,
+    })
 }
 
 pub fn parse_rate(text: &str) -> Result<Rate, String> {
@@ -103,6 +136,17 @@ pub fn parse_time(text: &str) -> Result<Timestamp, String> {
 pub fn parse_moment(text: &str) -> Result<Timestamp, String> {
     let ago = parse_duration(text).ok().and_then(|ago| Timestamp::now().checked_sub(ago).ok());
     ago.map_or_else(|| parse_time(text), Ok).map_err(|fault| format!("{fault}, nor a duration such as 15m"))
+}
+
+/// The end of a span of time. It is read like [`parse_moment`], but a date alone means that day's last moment.
+pub fn parse_until(text: &str) -> Result<Timestamp, String> {
+    let has_no_time = text.bytes().all(|byte| byte.is_ascii_digit() || byte == b'-');
+    match text.parse::<Date>() {
+        Ok(date) if has_no_time => {
+            Ok(Offset::UTC.to_timestamp(date.to_datetime(Time::MAX)).unwrap_or(Timestamp::MAX))
+        }
+        _ => parse_moment(text),
+    }
 }
 
 pub fn parse_bool(text: &str) -> Result<bool, String> {
@@ -145,4 +189,29 @@ fn number_and_unit(text: &str) -> Option<(f64, String)> {
     let (number, unit) =
         text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len()));
     Some((number.parse().ok()?, unit.trim().to_lowercase()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn retention_takes_months_and_years_but_no_bare_m() {
+        for text in ["12M", "6m", "6 m", "1y 6m"] {
+            assert!(parse_retention(text).unwrap_err().contains("months or minutes"), "{text}");
+        }
+        for text in ["12mo", "12 Months", "1y", "1 yr", "365d", "52w 1d"] {
+            assert_eq!(parse_retention(text), Ok(Duration::from_hours(365 * 24)), "{text}");
+        }
+        assert_eq!(parse_retention("90 minutes"), parse_duration("1h30m"));
+        for text in ["", "h", "1h30", "1h -5s", "2027-03-01", "2027-03-01T09:30:00Z"] {
+            assert!(parse_duration(text).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_date_as_the_end_of_a_span_includes_that_day() {
+        assert_eq!(parse_until("2027-03-01"), parse_time("2027-03-01T23:59:59.999999999Z"));
+        assert_eq!(parse_until("2027-03-01T00:00"), parse_time("2027-03-01"));
+    }
 }

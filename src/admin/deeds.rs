@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use crate::audit::{Act, Actor, Event, Kind, Subject, Verdict};
+use crate::audit::{Act, Actor, Event, Kind, Reserve, Subject, Verdict};
 use crate::os::FileError;
 use crate::record::Record;
 use crate::review::{Answer, Case, Desk};
@@ -91,11 +91,13 @@ impl Person<'_> {
         let (name, file) = (agent_name(name).map_err(Undone::Invalid)?, StopFile::blocks(self.state));
         // A block must work without the store too.
         let is_behind = self.exchange_stops().is_err();
+        let reserve = Reserve::of_state(self.state);
         if is_blocked && is_behind {
             // Dated now, in case another replica has lifted an earlier one.
-            file.edit(|list| list.insert(name.clone(), Mark { by: self.name.into(), ..Mark::now(None) }))?;
+            let mark = || Mark { by: self.name.into(), ..Mark::now(None) };
+            reserve.with_room(|| file.edit(|list| list.insert(name.clone(), mark())))?;
         } else if is_blocked {
-            file.add(&name, self.name)?;
+            reserve.with_room(|| file.add(&name, self.name))?;
         } else if file.edit(|list| list.remove(&name))?.is_none() {
             return Err(Undone::Absent(format!(
                 "there is no block on {}; see `egressd agents list`",
@@ -103,10 +105,17 @@ impl Person<'_> {
             )));
         }
         let actor = Actor { agent: name.as_str().into(), run: None, session: None, client: None };
-        self.note(
+        let noted = self.note(
             if is_blocked { "agent_block" } else { "agent_unblock" },
             Event { actor: Some(&actor), ..Event::new(Kind::Admin) },
-        )?;
+        );
+        match noted {
+            // The block is in force, and must reach the other replicas whatever the state of the log.
+            Err(error) if is_blocked => {
+                tracing::warn!("the block holds, but the log may not get it: {error}")
+            }
+            noted => noted?,
+        }
         self.exchange_stops().map(|()| name)
     }
 

@@ -6,6 +6,7 @@ use jiff::fmt::temporal::DateTimePrinter;
 use serde::{Deserialize, Serialize};
 
 use super::key::SigningKey;
+use super::opening::Opening;
 
 pub const VERSION: u32 = 1;
 /// What the first line of a stream is linked to.
@@ -41,6 +42,8 @@ pub struct Chain {
     seq: u64,
     hash: Hash,
     signed_through: u64,
+    /// The time of the last line. The next line gets no earlier one.
+    pub(super) time: Timestamp,
 }
 
 /// A stored line, in its parts.
@@ -54,7 +57,7 @@ impl Chain {
     pub fn new(node: &str, stream: &str) -> Self {
         let node = serde_json::Value::from(node);
         let preamble = format!(r#"{{"v":{VERSION},"node":{node},"stream":"{stream}""#);
-        Self { preamble, seq: 0, hash: GENESIS, signed_through: 0 }
+        Self { preamble, seq: 0, hash: GENESIS, signed_through: 0, time: Timestamp::MIN }
     }
 
     /// Adds to `out` the line for `event`, a serialised JSON object that is not empty.
@@ -63,21 +66,21 @@ impl Chain {
         out.extend_from_slice(b"\"}\n");
     }
 
-    pub fn append_checkpoint(
+    pub(super) fn append_checkpoint(
         &mut self,
         out: &mut Vec<u8>,
         key: &SigningKey,
         kind: Checkpoint,
-        follows: &[Link],
+        opening: Option<&Opening>,
     ) {
         #[derive(Serialize)]
         struct Fields<'a> {
             event: &'a str,
             kind: Checkpoint,
-            #[serde(skip_serializing_if = "<[_]>::is_empty")]
-            follows: &'a [Link],
+            #[serde(flatten)]
+            opening: Option<&'a Opening>,
         }
-        self.begin_line(out, &to_json(&Fields { event: "checkpoint", kind, follows }));
+        self.begin_line(out, &to_json(&Fields { event: "checkpoint", kind, opening }));
         out.extend_from_slice(format!("{SIGNATURE_FIELD}{}\"}}\n", key.sign(&self.hash)).as_bytes());
         self.signed_through = self.seq;
     }
@@ -96,7 +99,8 @@ impl Chain {
         for part in [&self.preamble, r#","seq":"#, itoa::Buffer::new().format(self.seq), r#","time":""#] {
             out.extend_from_slice(part.as_bytes());
         }
-        let _ = TIME.print_timestamp(&Timestamp::now(), &mut *out);
+        self.time = self.time.max(Timestamp::now());
+        let _ = TIME.print_timestamp(&self.time, &mut *out);
         out.extend_from_slice(b"\",");
         out.extend_from_slice(&event[1..event.len() - 1]);
         self.hash = link(&self.hash, &out[start..]);

@@ -5,11 +5,12 @@ use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread::{self, JoinHandle};
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
 use super::chain::Checkpoint;
+use super::reserve::Reserve;
 use super::stream::{Stream, Writer};
-use super::{Settings, follower, retention};
+use super::{Settings, clock, follower, retention};
 use crate::os::{self, At, FileError};
 
 const TICK: Duration = Duration::from_millis(500);
@@ -30,15 +31,8 @@ impl Keeper {
         let (stop, stopped) = mpsc::channel();
         let thread = thread::Builder::new().name("audit".into()).spawn(move || {
             let now = Instant::now();
-            let mut upkeep = Upkeep {
-                stream,
-                settings,
-                segment: 1,
-                begun: now,
-                signed: now,
-                retained: now,
-                synced_size: 0,
-            };
+            let mut upkeep =
+                Upkeep { stream, settings, started: now, signed: now, retained: now, synced_size: 0 };
             upkeep.retain();
             while stopped.recv_timeout(TICK) == Err(RecvTimeoutError::Timeout) {
                 upkeep.tick();
@@ -67,8 +61,7 @@ impl Settings {
 struct Upkeep {
     stream: Arc<Stream>,
     settings: Settings,
-    segment: u32,
-    begun: Instant,
+    started: Instant,
     signed: Instant,
     retained: Instant,
     synced_size: u64,
@@ -101,7 +94,7 @@ impl Upkeep {
             writer.file_fault = Some(error.to_string());
         }
         let rotated = (writer.file_fault.is_some()
-            || self.settings.is_segment_full(self.synced_size, self.begun.elapsed()))
+            || self.settings.is_segment_full(self.synced_size, writer.segment_begun.elapsed()))
         .then(|| self.rotate(&mut writer));
         let dropped = if writer.check().is_ok() { std::mem::take(&mut writer.dropped) } else { 0 };
         drop(writer);
@@ -121,7 +114,7 @@ impl Upkeep {
 
     fn sign(&mut self, writer: &mut Writer) {
         if writer.chain.has_unsigned() {
-            writer.chain.append_checkpoint(&mut writer.backlog, &self.stream.key, Checkpoint::Periodic, &[]);
+            writer.append_checkpoint(&self.stream.key, Checkpoint::Periodic);
             self.signed = Instant::now();
         }
     }
@@ -136,17 +129,19 @@ impl Upkeep {
             self.sign(writer);
             writer.flush().at("write to", folder.path())?;
         }
-        writer.switch_to(folder.create_segment(name, self.segment + 1)?);
-        (self.segment, self.begun, self.synced_size) = (self.segment + 1, Instant::now(), 0);
+        writer.begin_segment()?;
+        self.synced_size = 0;
         Ok(())
     }
 
     fn retain(&mut self) {
         self.retained = Instant::now();
         let Stream { folder, key, payloads, .. } = &*self.stream;
-        payloads.prune();
+        let now = clock::retention_time(folder.state(), self.settings.retain, self.started.elapsed());
+        payloads.prune(now);
         let cursors = follower::Cursors::read(folder);
-        let removed = retention::apply(folder, &self.settings, key, SystemTime::now());
+        let removed = retention::apply(folder, &self.settings, key, now);
+        Reserve::of_folder(folder).refill();
         for (sink, files) in removed.iter().flat_map(|names| cursors.behind(names)) {
             self.stream.note_undelivered(sink, files);
         }

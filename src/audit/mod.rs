@@ -1,6 +1,7 @@
 //! The audit log: events, the hash chain that links them, and its files. docs/audit-log.md has the format.
 
 mod chain;
+mod clock;
 mod copy;
 mod details;
 mod event;
@@ -11,10 +12,12 @@ mod keeper;
 mod key;
 mod log;
 mod newest;
+mod opening;
 mod payloads;
 mod query;
 mod read;
 mod recovery;
+mod reserve;
 mod retention;
 mod segment;
 mod stream;
@@ -28,6 +31,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 pub use chain::{Chain, Link};
+pub use clock::retention_time;
 pub use copy::read_copy;
 pub use details::{
     Act, Alarm, Clue, FINGERPRINT_DIGITS, Finding, Hearing, Outcome, RunEnd, Unfilled, can_be_allowed,
@@ -41,6 +45,7 @@ pub use newest::newest;
 pub use payloads::Payload;
 pub use query::Query;
 pub use read::{Reader, Record};
+pub use reserve::Reserve;
 pub use verify::{End, Report, verify};
 pub use witness::read_witnessed;
 

@@ -36,14 +36,19 @@ struct Backwards {
 
 /// It stops at `limit` records or at the `deadline`, but never between two events of the same moment.
 pub fn newest(state: &Path, query: &Query, limit: usize, deadline: Instant) -> Result<Page, FileError> {
-    let streams = Folder::of_state(state).list()?.streams.into_iter();
+    let folder = Folder::of_state(state);
+    let mut streams = folder.list()?.streams;
     let has_begun = |stream: &str| {
         segment::start_of(stream)
             .zip(query.until)
             .is_none_or(|(start, until)| SystemTime::try_from(until).is_ok_and(|until| start <= until))
     };
+    // A name dates only the first segment. A later one may have been begun because the clock was set back.
+    for (stream, paths) in streams.iter_mut().filter(|(stream, _)| !has_begun(stream)) {
+        paths.retain(|path| *path != folder.segment_path(stream, 1));
+    }
     let (mut segments, mut latest) = (Vec::new(), BinaryHeap::new());
-    for path in streams.filter(|(stream, _)| has_begun(stream)).flat_map(|(_, paths)| paths) {
+    for path in streams.into_values().flatten() {
         let modified = path
             .metadata()
             .and_then(|file| file.modified())

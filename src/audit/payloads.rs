@@ -54,13 +54,13 @@ impl Payloads {
         kept.inspect_err(|error| tracing::warn!("a payload was not kept: {error}")).ok().map(|()| line.sha256)
     }
 
-    /// Removes the oldest files that are past the log's limits.
-    pub fn prune(&self) {
+    /// Removes the oldest files that are past the log's limits. Their age is measured against `now`.
+    pub fn prune(&self, now: SystemTime) {
         let mut total = 0;
         for (path, size, modified) in newest_first(&self.folder) {
             total += size;
             if total > self.settings.max_size
-                || modified.elapsed().is_ok_and(|age| age > self.settings.retain)
+                || now.duration_since(modified).is_ok_and(|age| age > self.settings.retain)
             {
                 let _ = fs::remove_file(path);
             }
@@ -75,7 +75,8 @@ impl Payloads {
             Some(open) => open,
             None => {
                 os::create_private_dir(&self.folder)?;
-                self.prune();
+                // Only the size counts here. The keeper, which knows how far to believe the clock, goes by age.
+                self.prune(SystemTime::UNIX_EPOCH);
                 let path = self.folder.join(format!("{}.jsonl", segment::new_stream_name()));
                 let file = File::options().append(true).create_new(true).mode(0o600).open(&path);
                 (file.at("create", &path)?, 0, Instant::now())

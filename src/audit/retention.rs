@@ -1,6 +1,6 @@
 //! Removes the oldest segments, and signs for it, so that `verify` can tell retention from tampering.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
 use std::path::PathBuf;
 use std::time::SystemTime;
@@ -9,17 +9,25 @@ use serde::{Deserialize, Serialize};
 
 use super::chain::to_json;
 use super::key::{SigningKey, VerifyingKey};
-use super::segment::{self, Folder, Tail};
+use super::opening::Opening;
+use super::reserve::Reserve;
+use super::segment::{self, Folder, Listing, Tail};
 use super::{Link, Settings};
 use crate::os::{self, At, FileError};
 
 /// The content of `audit/retention.json`.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Removed {
-    /// The newest stream that is gone altogether.
+    /// Every stream up to this name is gone altogether.
     pub streams_through: String,
     /// The last removed line of each stream that is gone in part.
     pub lines_through: BTreeMap<String, Link>,
+    /// The streams that are gone altogether while one with an earlier name remains.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub streams: BTreeSet<String>,
+    /// The `seq` at which a stream crashed, if that stream remains and the line that recorded the crash is gone.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub crash_ends: BTreeMap<String, u64>,
 }
 
 /// Processes share the folder. One whose config sets no limits must not cut what another's promised to keep.
@@ -27,7 +35,9 @@ pub fn agree_on_limits(folder: &Folder, own: Option<Settings>) -> Result<Setting
     let path = folder.path().join("limits.json");
     let stored = fs::read(&path).ok().and_then(|json| serde_json::from_slice::<Settings>(&json).ok());
     match own {
-        Some(own) if stored != Some(own) => os::replace_file(&path, &to_json(&own), 0o640).map(|()| own),
+        Some(own) if stored != Some(own) => Reserve::of_folder(folder)
+            .with_room(|| os::replace_file(&path, &to_json(&own), 0o640))
+            .map(|()| own),
         Some(own) => Ok(own),
         None => {
             let (usual, stored) = (Settings::default(), stored.unwrap_or_default());
@@ -51,22 +61,29 @@ pub fn apply(
         // Another process is at it, or the log is being verified.
         return Ok(Vec::new());
     }
-    let doomed = select(folder, settings, now)?;
+    let listing = folder.list()?;
+    let doomed = select(&listing, settings, now)?;
     if doomed.is_empty() {
         return Ok(Vec::new());
     }
     // A forged record is not carried forward: what it excused stays missing.
-    let mut removed = Removed::load(folder, &key.verifying_key()).unwrap_or_default();
+    let verifying_key = key.verifying_key();
+    let mut removed = Removed::load(folder, &verifying_key).unwrap_or_default();
     for Segment { stream, path, is_last, .. } in &doomed {
+        if let Some(opening) = Opening::read(path, &verifying_key) {
+            removed.crash_ends.extend(opening.crash_ends());
+        }
         if *is_last {
             removed.lines_through.remove(stream);
-            removed.streams_through = removed.streams_through.max(stream.clone());
+            removed.streams.insert(stream.clone());
         } else if let Some(link) = Tail::of(path)?.last {
             removed.lines_through.insert(stream.clone(), link);
         }
     }
+    removed.compact(&listing);
     let signed = Signed { signature: key.sign(&to_json(&removed)), removed };
-    os::replace_file(&record_path(folder), &to_json(&signed), 0o640)?;
+    Reserve::of_folder(folder)
+        .with_room(|| os::replace_file(&record_path(folder), &to_json(&signed), 0o640))?;
     for Segment { path, .. } in &doomed {
         segment::remove(path)?;
         segment::remove(&path.with_extension("torn"))?;
@@ -75,6 +92,23 @@ pub fn apply(
 }
 
 impl Removed {
+    /// Whether retention removed the whole of this stream.
+    pub fn has(&self, stream: &str) -> bool {
+        *stream <= *self.streams_through || self.streams.contains(stream)
+    }
+
+    /// Folds names into `streams_through`, but never past a stream that remains, whose deletion that would excuse.
+    fn compact(&mut self, listing: &Listing) {
+        let remains =
+            |stream: &String| listing.streams.contains_key(stream) && !self.streams.contains(stream);
+        self.crash_ends.retain(|stream, _| remains(stream));
+        let first_remaining = listing.streams.keys().find(|stream| remains(stream));
+        let later = first_remaining.map(|first| self.streams.split_off(first)).unwrap_or_default();
+        if let Some(last) = std::mem::replace(&mut self.streams, later).pop_last() {
+            self.streams_through = last.max(std::mem::take(&mut self.streams_through));
+        }
+    }
+
     pub fn load(folder: &Folder, key: &VerifyingKey) -> Result<Self, FileError> {
         let path = record_path(folder);
         match fs::read(&path).at("read", &path) {
@@ -106,8 +140,7 @@ fn record_path(folder: &Folder) -> PathBuf {
     folder.path().join("retention.json")
 }
 
-fn select(folder: &Folder, settings: &Settings, now: SystemTime) -> Result<Vec<Segment>, FileError> {
-    let listing = folder.list()?;
+fn select(listing: &Listing, settings: &Settings, now: SystemTime) -> Result<Vec<Segment>, FileError> {
     let (mut total, mut segments) = (0, Vec::new());
     for (stream, paths) in &listing.streams {
         // Never earlier than the segment before, so that a stream only ever loses its beginning. Nor than

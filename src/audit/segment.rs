@@ -30,6 +30,8 @@ pub struct Listing {
     pub streams: BTreeMap<String, Vec<PathBuf>>,
     /// Streams that were begun and not sealed: their writer is running, or crashed.
     pub claimed: Vec<String>,
+    /// Streams that were begun with the clock behind an earlier one's, and that no later stream has pinned yet.
+    pub unpinned: Vec<String>,
     /// `*.jsonl` files whose names the gateway did not make.
     pub strays: Vec<PathBuf>,
 }
@@ -96,6 +98,11 @@ impl Folder {
         &self.0
     }
 
+    /// The state folder that it is in.
+    pub fn state(&self) -> &Path {
+        self.0.parent().unwrap_or(&self.0)
+    }
+
     pub fn list(&self) -> Result<Listing, FileError> {
         let mut listing = Listing::default();
         let mut segments = Vec::new();
@@ -104,6 +111,8 @@ impl Folder {
             let name = path.file_name().unwrap_or_default().to_string_lossy();
             if let Some(stream) = name.strip_suffix(".open") {
                 listing.claimed.push(stream.into());
+            } else if let Some(stream) = name.strip_suffix(".unpinned") {
+                listing.unpinned.push(stream.into());
             } else if let Some((stream, number)) = parse_name(&name) {
                 segments.push((number, stream.to_owned(), path));
             } else if name.ends_with(".jsonl") {
@@ -139,6 +148,21 @@ impl Folder {
         remove(&self.claim_path(stream))
     }
 
+    /// Asks the next start to pin this stream, which it would not find by its name.
+    pub fn mark_unpinned(&self, stream: &str) -> Result<(), FileError> {
+        let path = self.unpinned_path(stream);
+        File::create(&path).map(drop).at("create", &path)
+    }
+
+    pub fn mark_pinned(&self, stream: &str) -> Result<(), FileError> {
+        remove(&self.unpinned_path(stream))
+    }
+
+    /// A writer that ends in good order removes its claim before it lets go of the lock.
+    pub fn has_crashed(&self, stream: &str) -> bool {
+        !self.is_being_written(stream) && self.claim_path(stream).exists()
+    }
+
     pub fn is_being_written(&self, stream: &str) -> bool {
         let claim = File::open(self.claim_path(stream));
         claim.is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
@@ -155,6 +179,10 @@ impl Folder {
 
     pub fn claim_path(&self, stream: &str) -> PathBuf {
         self.0.join(format!("{stream}.open"))
+    }
+
+    fn unpinned_path(&self, stream: &str) -> PathBuf {
+        self.0.join(format!("{stream}.unpinned"))
     }
 }
 

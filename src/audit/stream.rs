@@ -4,19 +4,24 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::path::Path;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
+use jiff::Timestamp;
 use parking_lot::Mutex;
 
 use super::chain::{Chain, Checkpoint, to_json};
 use super::key::SigningKey;
 use super::log::{Observer, Unavailable};
 use super::payloads::Payloads;
+use super::reserve::Reserve;
 use super::segment::{self, Folder};
 use super::{Act, Event, Kind, Verdict, recovery};
 use crate::os::{self, At, FileError};
 
 /// How much may wait in memory for a full disk to have room again.
 const MAX_BACKLOG: usize = 4 << 20;
+/// Up to this step back of the clock, lines repeat the last time. After a longer one, a new segment is begun.
+const MAX_ABSORBED_STEP: Duration = Duration::from_secs(1);
 
 pub struct Stream {
     pub name: String,
@@ -28,6 +33,11 @@ pub struct Stream {
 }
 
 pub struct Writer {
+    folder: Folder,
+    stream: String,
+    /// The number of the segment that `file` is.
+    segment: u32,
+    pub segment_begun: Instant,
     pub claim: File,
     pub file: Arc<File>,
     pub chain: Chain,
@@ -49,8 +59,14 @@ impl Stream {
         sealed: &[String],
     ) -> Result<Self, FileError> {
         let (key, folder) = (SigningKey::load_or_create(state)?, Folder::of_state(state));
-        let (inherited, name) = (recovery::inherit(&folder, sealed)?, segment::new_stream_name());
+        Reserve::of_folder(&folder).make_room_for_stream();
+        let inherited = recovery::inherit(&folder, sealed)?;
+        let name = segment::new_stream_name();
         let mut writer = Writer {
+            folder: folder.clone(),
+            stream: name.clone(),
+            segment: 1,
+            segment_begun: Instant::now(),
             claim: folder.claim(&name)?,
             file: Arc::new(folder.create_segment(&name, 1)?),
             chain: Chain::new(&os::hostname(), &name),
@@ -61,8 +77,9 @@ impl Stream {
             file_fault: None,
             dropped: 0,
         };
-        writer.chain.append_checkpoint(&mut writer.backlog, &key, Checkpoint::Open, &inherited.follows);
+        writer.chain.append_checkpoint(&mut writer.backlog, &key, Checkpoint::Open, Some(&inherited.opening));
         writer.flush().at("write to", folder.path())?;
+        inherited.settle(&folder, &name, &writer.file)?;
         let stream = Self { name, folder, key, payloads, observer, writer: Mutex::new(writer) };
         inherited.notes.iter().for_each(|note| stream.note_upkeep(note));
         Ok(stream)
@@ -90,7 +107,8 @@ impl Stream {
 
     pub fn seal(&self) -> Result<(), FileError> {
         let writer = &mut *self.writer.lock();
-        writer.chain.append_checkpoint(&mut writer.backlog, &self.key, Checkpoint::Seal, &[]);
+        Reserve::of_folder(&self.folder).make_room_for_stream();
+        writer.append_checkpoint(&self.key, Checkpoint::Seal);
         writer.file_fault = Some("it is sealed".into());
         writer.flush().and_then(|()| writer.file.sync_data()).at("seal the log in", self.folder.path())?;
         self.folder.release(&self.name)
@@ -140,13 +158,43 @@ impl Writer {
         result
     }
 
-    /// The rest of a half-written line stays behind with its beginning.
-    pub fn switch_to(&mut self, file: File) {
+    /// Goes on in a new file. The rest of a half-written line stays behind with its beginning.
+    pub fn begin_segment(&mut self) -> Result<(), FileError> {
+        let file = self.folder.create_segment(&self.stream, self.segment + 1)?;
         if std::mem::take(&mut self.is_mid_line) {
             let rest = self.backlog.iter().position(|byte| *byte == b'\n').map_or(0, |end| end + 1);
             self.backlog.drain(..rest);
         }
-        (self.file, self.file_fault) = (Arc::new(file), None);
+        self.file = Arc::new(file);
+        self.file_fault = None;
+        self.segment += 1;
+        self.segment_begun = Instant::now();
+        Ok(())
+    }
+
+    pub fn append_checkpoint(&mut self, key: &SigningKey, kind: Checkpoint) {
+        self.follow_clock();
+        self.chain.append_checkpoint(&mut self.backlog, key, kind, None);
+    }
+
+    /// Readers search a segment by time, and skip it by its file's date. So within a segment time never runs backwards, and
+    /// a clock that was set back gets a new one.
+    fn follow_clock(&mut self) {
+        let now = Timestamp::now();
+        let last = self.chain.time;
+        if last <= now + MAX_ABSORBED_STEP || self.check().is_err() || self.flush().is_err() {
+            return;
+        }
+        if let Ok(last) = last.try_into() {
+            let _ = self.file.set_modified(last);
+        }
+        let _ = self.file.sync_all();
+        if self.begin_segment().is_ok() {
+            self.chain.time = now;
+            let detail = format!("the clock was set back from {last:.6}");
+            let event = Event { detail: Some(&detail), ..Event::new(Kind::Admin) };
+            self.chain.append(&mut self.backlog, &to_json(&event));
+        }
     }
 
     fn write_backlog(&mut self) -> io::Result<()> {
@@ -163,6 +211,7 @@ impl Writer {
     }
 
     fn append(&mut self, json: &[u8]) -> u64 {
+        self.follow_clock();
         self.chain.append(&mut self.backlog, json);
         self.chain.seq()
     }

@@ -1,7 +1,9 @@
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::SystemTime;
 
+use jiff::Timestamp;
 use proptest::prelude::*;
 use tempfile::TempDir;
 
@@ -107,6 +109,133 @@ fn a_cut_end_is_unproven_until_something_else_remembers_it() {
 }
 
 #[test]
+fn a_cut_end_stays_unproven_after_the_next_start() {
+    let (state, path) = sealed();
+    edit(&path, |lines| lines.truncate(3));
+    open(state.path()).seal().unwrap();
+    assert_eq!(ends(state.path()), [End::Unproven, End::Sealed]);
+}
+
+/// Writes a stream as a process would whose clock said `time`. Without a seal, it is left as by a crash.
+fn plant(state: &Path, time: Timestamp, is_sealed: bool) -> PathBuf {
+    let folder = Folder::of_state(state);
+    let key = SigningKey::load_or_create(state).unwrap();
+    let stream = format!("{}-0000", time.strftime("%Y%m%d-%H%M%S-%6f"));
+    let mut chain = Chain::new("node", &stream);
+    let mut lines = Vec::new();
+    chain.append_checkpoint(&mut lines, &key, Checkpoint::Open, None);
+    if is_sealed {
+        chain.append_checkpoint(&mut lines, &key, Checkpoint::Seal, None);
+    } else {
+        folder.claim(&stream).unwrap();
+    }
+    let path = folder.segment_path(&stream, 1);
+    fs::write(&path, lines).unwrap();
+    fs::File::open(&path).unwrap().set_modified(time.try_into().unwrap()).unwrap();
+    path
+}
+
+const DAY: Duration = Duration::from_hours(24);
+
+#[test]
+fn a_start_long_after_the_last_removes_only_what_was_already_due() {
+    let state = tempfile::tempdir().unwrap();
+    fs::create_dir(state.path().join("audit")).unwrap();
+    let days_ago = (401..=420).chain([900]);
+    let paths: Vec<_> =
+        days_ago.map(|days| plant(state.path(), Timestamp::now() - DAY * days, true)).collect();
+    open(state.path()).seal().unwrap();
+    let gone: Vec<_> = paths.iter().filter(|path| !path.exists()).collect();
+    assert_eq!(gone, [paths.last().unwrap()]);
+    assert_eq!(ends(state.path()), [End::Sealed; 21]);
+}
+
+#[test]
+fn streams_that_follow_a_clock_that_was_ahead_are_pinned() {
+    let (state, _) = sealed();
+    let ahead = plant(state.path(), Timestamp::now() + DAY, true);
+    for _ in 0..3 {
+        open(state.path()).seal().unwrap();
+    }
+    assert_eq!(ends(state.path()), [End::Sealed; 5]);
+    for path in segments(state.path())[1..3].iter().chain([&ahead]) {
+        let whole = fs::read(path).unwrap();
+        edit(path, |lines| lines.truncate(1));
+        assert!(problem(state.path()).contains("cut short"));
+        fs::remove_file(path).unwrap();
+        assert!(problem(state.path()).contains("files are gone"));
+        fs::write(path, whole).unwrap();
+    }
+}
+
+#[test]
+fn removing_a_stream_from_the_future_excuses_no_other() {
+    let (state, _) = sealed();
+    let folder = Folder::of_state(state.path());
+    let key = SigningKey::load_or_create(state.path()).unwrap();
+    plant(state.path(), Timestamp::now() + DAY, true);
+    let live = open(state.path());
+    let settings = Settings { max_size: 0, ..Settings::default() };
+    // The log's own keeper may hold the folder's lock at first.
+    while retention::apply(&folder, &settings, &key, SystemTime::now()).unwrap().is_empty() {}
+    live.seal().unwrap();
+    open(state.path()).seal().unwrap();
+    assert_eq!(ends(state.path()), [End::Sealed; 2]);
+    fs::remove_file(&segments(state.path())[0]).unwrap();
+    assert!(problem(state.path()).contains("files are gone"));
+}
+
+#[test]
+fn a_crash_stays_recovered_when_retention_removes_the_line_that_recorded_it() {
+    let (state, _) = sealed();
+    let key = SigningKey::load_or_create(state.path()).unwrap();
+    let crashed = plant(state.path(), Timestamp::now() + DAY, false);
+    open(state.path()).seal().unwrap();
+    let settings = Settings { max_size: crashed.metadata().unwrap().len(), ..Settings::default() };
+    retention::apply(&Folder::of_state(state.path()), &settings, &key, SystemTime::now()).unwrap();
+    assert_eq!(ends(state.path()), [End::Recovered]);
+}
+
+#[test]
+fn no_search_by_time_misses_events_after_the_clock_was_set_back() {
+    let state = tempfile::tempdir().unwrap();
+    fs::create_dir(state.path().join("audit")).unwrap();
+    let payloads = Arc::new(payloads::Payloads::new(state.path(), Settings::default()));
+    let stream = stream::Stream::open(state.path(), payloads, Arc::new(Box::new(|_| ())), &[]).unwrap();
+    let event = |detail| Event { detail: Some(detail), ..Event::new(Kind::Policy) };
+    let ahead = Timestamp::from_second((Timestamp::now() + DAY).as_second()).unwrap();
+    {
+        let writer = &mut *stream.writer.lock();
+        writer.chain.time = ahead;
+        for _ in 0..500 {
+            writer.chain.append(&mut writer.backlog, &chain::to_json(&event("before")));
+        }
+    }
+    for _ in 0..500 {
+        stream.note(&event("after"));
+    }
+    stream.seal().unwrap();
+    assert_eq!(ends(state.path()), [End::Sealed]);
+
+    let earlier = ahead - DAY / 2;
+    for (since, until, expected) in [(Some(ahead), None, 500), (None, Some(earlier), 500), (None, None, 1000)]
+    {
+        let mut query = Query { event: Some("policy".into()), since, until, ..Query::default() };
+        let mut reader = Reader::new(state.path(), since);
+        reader.refresh().unwrap();
+        assert_eq!(reader.flatten().filter(|record| query.selects(record)).count(), expected);
+        let mut paged = 0;
+        loop {
+            let page = newest(state.path(), &query, 70, std::time::Instant::now() + DAY).unwrap();
+            paged += page.records.len();
+            let Some(next) = page.next else { break };
+            query.until = Some(next);
+        }
+        assert_eq!(paged, expected);
+    }
+}
+
+#[test]
 fn a_log_written_anew_fails_against_the_real_key() {
     let ((real, _), (forged, _)) = (sealed(), sealed());
     let key = VerifyingKey::of_state(real.path()).unwrap();
@@ -126,7 +255,7 @@ fn a_torn_last_line_is_set_aside_at_the_next_start() {
     assert_eq!(fs::read_to_string(&path).unwrap(), whole[..kept]);
     assert_eq!(fs::read_to_string(path.with_extension("torn")).unwrap(), whole[kept..kept + 20]);
     let [crashed, next] = &reports(state.path(), Vec::new())[..] else { panic!() };
-    assert_eq!((crashed.end, crashed.unsigned, next.end), (End::Unproven, 3, End::Sealed));
+    assert_eq!((crashed.end, crashed.unsigned, next.end), (End::Recovered, 3, End::Sealed));
 }
 
 #[test]
@@ -139,7 +268,7 @@ fn retention_takes_the_oldest_and_is_told_from_tampering() {
         (1..).zip([Checkpoint::Open, Checkpoint::Periodic, Checkpoint::Periodic, Checkpoint::Seal])
     {
         let mut line = Vec::new();
-        chain.append_checkpoint(&mut line, &key, kind, &[]);
+        chain.append_checkpoint(&mut line, &key, kind, None);
         fs::write(folder.path().join(format!("{stream}.{number:06}.jsonl")), line).unwrap();
     }
     let newest = segments(state.path()).split_off(2);

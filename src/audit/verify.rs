@@ -1,12 +1,13 @@
 //! Checks every stream against its hashes, its signatures and what other streams say about it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
 use super::chain::{self, GENESIS, Parts, VERSION};
+use super::opening::Opening;
 use super::retention::Removed;
 use super::segment::{Folder, Lines};
 use super::{Link, VerifyingKey};
@@ -32,7 +33,9 @@ pub enum End {
     Sealed,
     /// Its writer is still running.
     Open,
-    /// It stops without a seal: its writer was killed, or lines were cut off.
+    /// Its writer died, a later start recorded that, and it still ends where that start found it.
+    Recovered,
+    /// It stops without a seal, and no start has recorded a crash there. Lines may have been cut off.
     Unproven,
     Broken,
 }
@@ -47,26 +50,37 @@ pub fn verify(state: &Path, key: &VerifyingKey, witnessed: Vec<Link>) -> Result<
     let removed = Removed::load(&folder, key)?;
     let listing = folder.list()?;
 
+    // This is asked at once, because a writer may go on to an unlisted segment and end while the others are read.
+    let live: BTreeSet<_> = listing.claimed.iter().filter(|stream| folder.is_being_written(stream)).collect();
+
+    // After a wrong clock, a stream may vouch for one with a later name, so all first lines are read before any walk.
     let mut expected = Expected::default();
-    witnessed.into_iter().for_each(|link| expected.add(link));
+    let mut crash_ends: BTreeSet<_> = removed.crash_ends.clone().into_iter().collect();
+    for opening in listing.streams.values().filter_map(|segments| Opening::read(segments.first()?, key)) {
+        crash_ends.extend(opening.crash_ends());
+        expected.add(opening.follows);
+    }
+    expected.add(witnessed);
+
     let mut reports = Vec::new();
-    // Newest first, since a stream vouches for the ones before it.
-    for (stream, segments) in listing.streams.iter().rev() {
-        let is_open = folder.is_being_written(stream);
-        let mut walk = Walk::new(stream, key, removed.lines_through.get(stream), &mut expected);
+    for (stream, segments) in &listing.streams {
+        let pinned = expected.0.remove(stream).unwrap_or_default();
+        let mut walk = Walk::new(stream, key, removed.lines_through.get(stream), pinned);
         let problem = walk.through(segments).err();
+        let crashed_at = |seq| crash_ends.contains(&(stream.clone(), seq));
         let end = match problem {
             Some(_) => End::Broken,
             None if walk.is_sealed => End::Sealed,
-            None if is_open => End::Open,
+            None if live.contains(stream) => End::Open,
+            None if crashed_at(walk.seq) || (walk.events == 0 && crashed_at(0)) => End::Recovered,
             None => End::Unproven,
         };
         let unsigned = walk.events.min(walk.seq - walk.signed_through);
         reports.push(Report { stream: stream.clone(), end, events: walk.events, unsigned, problem });
     }
 
-    let missing = expected.0.into_keys().filter(|stream| *stream > removed.streams_through);
-    let missing = missing.chain(removed.lines_through.into_keys());
+    let missing = expected.0.into_keys().filter(|stream| !removed.has(stream));
+    let missing = missing.chain(removed.lines_through.keys().cloned());
     for stream in missing.filter(|stream| !listing.streams.contains_key(stream)) {
         reports.push(Report::broken(stream, "its files are gone, and not through retention".into()));
     }
@@ -88,8 +102,10 @@ impl Report {
 struct Expected(BTreeMap<String, BTreeMap<u64, String>>);
 
 impl Expected {
-    fn add(&mut self, link: Link) {
-        self.0.entry(link.stream).or_default().insert(link.seq, link.hash);
+    fn add(&mut self, links: Vec<Link>) {
+        for link in links {
+            self.0.entry(link.stream).or_default().insert(link.seq, link.hash);
+        }
     }
 }
 
@@ -100,14 +116,11 @@ struct Fields<'a> {
     seq: u64,
     event: &'a str,
     kind: Option<&'a str>,
-    #[serde(default)]
-    follows: Vec<Link>,
 }
 
 struct Walk<'a> {
     stream: &'a str,
     key: &'a VerifyingKey,
-    expected: &'a mut Expected,
     pinned: BTreeMap<u64, String>,
     seq: u64,
     hash: Vec<u8>,
@@ -117,10 +130,14 @@ struct Walk<'a> {
 }
 
 impl<'a> Walk<'a> {
-    fn new(stream: &'a str, key: &'a VerifyingKey, start: Option<&Link>, expected: &'a mut Expected) -> Self {
+    fn new(
+        stream: &'a str,
+        key: &'a VerifyingKey,
+        start: Option<&Link>,
+        pinned: BTreeMap<u64, String>,
+    ) -> Self {
         let (seq, hash) = start.map_or((0, GENESIS.into()), |link| (link.seq, link.hash.clone().into()));
-        let pinned = expected.0.remove(stream).unwrap_or_default();
-        Self { stream, key, expected, pinned, seq, hash, events: 0, signed_through: seq, is_sealed: false }
+        Self { stream, key, pinned, seq, hash, events: 0, signed_through: seq, is_sealed: false }
     }
 
     fn through(&mut self, segments: &[PathBuf]) -> Result<(), String> {
@@ -175,7 +192,6 @@ impl<'a> Walk<'a> {
             }
             self.signed_through = seq;
             self.is_sealed = fields.kind == Some("seal");
-            fields.follows.into_iter().for_each(|link| self.expected.add(link));
         }
         (self.seq, self.hash, self.events) = (seq, hash.into(), self.events + 1);
         Ok(())

@@ -15,7 +15,7 @@ pub struct Args {
     /// Lines of this log as a sink has kept them; each must still be in it
     #[arg(long, value_name = "FILE")]
     checkpoint: Option<PathBuf>,
-    /// Also fail if a stream's end is unproven or still open
+    /// Also fail if a stream is still open, or was recovered after a crash
     #[arg(long)]
     sealed: bool,
     /// Print one JSON object per stream
@@ -37,7 +37,11 @@ pub fn main(args: Args) -> Outcome {
         // A closed pipe must not turn a broken log into a success.
         let _ = if args.json { print_json(report) } else { print(describe(report)) };
     }
-    let fails = |report: &&Report| report.end == End::Broken || (args.sealed && report.end != End::Sealed);
+    let fails = |report: &&Report| match report.end {
+        End::Sealed => false,
+        End::Open | End::Recovered => args.sealed,
+        End::Unproven | End::Broken => true,
+    };
     let failed = reports.iter().filter(fails).count();
     if failed > 0 {
         say(format_args!(
@@ -55,9 +59,12 @@ fn describe(Report { stream, end, events, unsigned, problem }: &Report) -> Strin
         End::Open => {
             format!("{stream}  open      {events}, the last {unsigned} not signed yet; its writer is running")
         }
+        End::Recovered => {
+            format!("{stream}  recovered {events}; its writer died, and a later start signed its end")
+        }
         End::Unproven => {
             format!(
-                "{stream}  unproven  {events}, the last {unsigned} not signed; its writer was killed, or its end cut off"
+                "{stream}  unproven  {events}, the last {unsigned} not signed; its end was cut off, or its writer died and no start has recorded that"
             )
         }
         End::Broken => format!("{stream}  BROKEN    {}", problem.as_deref().unwrap_or_default()),

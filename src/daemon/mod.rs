@@ -294,6 +294,10 @@ pub fn store_of(settings: &Settings) -> Result<Option<Arc<Store>>, FileError> {
 /// Writes the roots for clients on this machine, and says where.
 pub fn store_bundle(settings: &Settings, bundle: &str) -> Result<PathBuf, FileError> {
     let path = bundle_path(settings);
+    // A start on a full disk has no room for a second copy.
+    if std::fs::read(&path).is_ok_and(|stored| stored == bundle.as_bytes()) {
+        return Ok(path);
+    }
     os::create_private_dir(&settings.state_dir)?;
     os::replace_file(&path, bundle.as_bytes(), 0o644).map(|()| path)
 }

@@ -4,14 +4,14 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use jiff::Timestamp;
 use rustix::fs::{FlockOperation, fcntl_lock};
 use rustix::process::{Flock, FlockType, Pid, fcntl_getlk};
 
 use super::{Outcome, Record, Stopper};
-use crate::audit::Reader;
+use crate::audit::{self, Reader};
 use crate::os::{self, At, FileError};
 
 const DAY: &str = "%Y-%m-%d";
@@ -48,11 +48,21 @@ impl Store {
         running.update(record).map(|()| running)
     }
 
-    /// Removes the days that are wholly older than that.
+    /// Removes the days that are wholly older than that. It believes the clock only as far as the log's retention does.
     pub fn keep_only(&self, days: u64) {
-        let Ok(oldest) = Timestamp::now().checked_sub(Duration::from_hours(days * 24)) else { return };
-        let oldest = self.0.join(oldest.strftime(DAY).to_string());
-        for day in sorted_entries(&self.0).unwrap_or_default().into_iter().take_while(|day| *day < oldest) {
+        let retain = Duration::from_hours(days * 24);
+        let oldest_kept = |now: SystemTime| {
+            let oldest = Timestamp::try_from(now).ok()?.checked_sub(retain).ok()?;
+            Some(self.0.join(oldest.strftime(DAY).to_string()))
+        };
+        let all_days = sorted_entries(&self.0).unwrap_or_default();
+        // Most starts have nothing to remove, and need not look at the log's files.
+        if all_days.first() >= oldest_kept(SystemTime::now()).as_ref() {
+            return;
+        }
+        let now = self.0.parent().map(|state| audit::retention_time(state, retain, Duration::ZERO));
+        let Some(oldest) = now.and_then(oldest_kept) else { return };
+        for day in all_days.into_iter().take_while(|day| *day < oldest) {
             if sorted_entries(&day).is_ok_and(|paths| !paths.iter().any(|path| Self::is_alive(path))) {
                 let _ = fs::remove_dir_all(day);
             }
@@ -196,4 +206,24 @@ fn sorted_entries(folder: &Path) -> Result<Vec<PathBuf>, FileError> {
     let mut paths: Vec<_> = entries.at("read", folder)?;
     paths.sort();
     Ok(paths)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_jump_of_the_clock_removes_no_records() {
+        let state = tempfile::tempdir().unwrap();
+        let days_ago = |days: u64| Timestamp::now() - Duration::from_hours(24 * days);
+        let folders =
+            [900, 402].map(|days| state.path().join(format!("runs/{}", days_ago(days).strftime(DAY))));
+        for folder in folders.iter().chain([&state.path().join("audit")]) {
+            fs::create_dir_all(folder).unwrap();
+        }
+        let segment = File::create(state.path().join("audit/stream.000001.jsonl")).unwrap();
+        segment.set_modified(days_ago(402).try_into().unwrap()).unwrap();
+        Store::of_state(state.path()).keep_only(400);
+        assert_eq!(folders.map(|folder| folder.exists()), [false, true]);
+    }
 }

@@ -56,7 +56,7 @@ fn a_kill_under_load_loses_no_request_that_left() {
     let logged: std::collections::HashSet<_> =
         logged.iter().map(|event| event["path"].as_str().unwrap()).collect();
     assert!(lab.origin.targets().iter().all(|target| logged.contains(target.as_str())));
-    assert_eq!(statuses(&lab), ["unproven", "unproven", "unproven", "sealed"]);
+    assert_eq!(statuses(&lab), ["recovered", "recovered", "recovered", "sealed"]);
     lab.cli("log verify --state-dir state --sealed").fails(1, "3 of 4 streams");
 }
 
@@ -191,7 +191,7 @@ fn verify_takes_a_key_and_checkpoints_that_were_kept_elsewhere() {
     lab.write("kept.json", format!("{:#}", lab.event(json!({"kind": "seal"}))));
     lab.cli("log verify --state-dir state --checkpoint kept.json").ok();
     Ran::of(lab.program("sh").args(["-c", "sed -i '$d' state/audit/*.jsonl"])).ok();
-    assert_eq!(statuses(&lab), ["unproven"]);
+    lab.cli("log verify --state-dir state").fails(1, "unproven");
     lab.cli("log verify --state-dir state --checkpoint kept.json").fails(1, "cut short");
 }
 

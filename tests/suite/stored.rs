@@ -18,7 +18,7 @@ fn lab_with(folder: &str) -> Lab {
 fn what_version_1_stored_still_opens() {
     let lab = lab_with("");
     let reports = lab.cli("log verify --state-dir state --json").ok().rows();
-    assert_eq!(reports.iter().map(|report| &report["status"]).collect::<Vec<_>>(), ["unproven", "sealed"]);
+    assert_eq!(reports.iter().map(|report| &report["status"]).collect::<Vec<_>>(), ["recovered", "sealed"]);
     lab.event(json!({"event": "request", "verdict": "deny", "reason": "host_not_allowed", "host": "b.test"}));
     assert_eq!(lab.cli("log show --state-dir state").ok().err, "");
 
@@ -50,7 +50,9 @@ fn run_records_of_version_1_still_open() {
 
     let shown = lab.cli(&format!("runs show {} {state}", records[0]["id"].as_str().unwrap())).ok();
     assert!(shown.out.contains("| print(") && shown.err.is_empty(), "{shown:#?}");
-    lab.cli(&format!("log verify {state}")).ok();
+    // The second run's launcher was killed, and nothing was started after it.
+    let reports = lab.cli(&format!("log verify --json {state}")).fails(1, "1 of 2").rows();
+    assert_eq!(reports.iter().map(|report| &report["status"]).collect::<Vec<_>>(), ["sealed", "unproven"]);
 }
 
 #[test]
@@ -100,7 +102,7 @@ fn a_crashed_stream_of_version_1_is_taken_over_and_its_unnamed_sink_goes_on() {
     let hosts = ["delivered", "undelivered", "torn"];
     assert_eq!(hosts.map(|host| sent.contains(&format!("\"{host}.test"))), [false, true, false]);
     let reports = lab.cli("log verify --state-dir state --json").ok().rows();
-    assert_eq!(reports.iter().map(|report| &report["status"]).collect::<Vec<_>>(), ["unproven", "sealed"]);
+    assert_eq!(reports.iter().map(|report| &report["status"]).collect::<Vec<_>>(), ["recovered", "sealed"]);
 }
 
 #[test]

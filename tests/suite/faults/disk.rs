@@ -12,7 +12,7 @@ use serde_json::json;
 use super::agent::{Agent, Way};
 use super::gauge::Gauge;
 use super::{serve, size};
-use crate::lab::{Lab, eventually, read_until};
+use crate::lab::{Gateway, Lab, eventually, read_until};
 
 /// A small tmpfs in a mount namespace that ends with its one process.
 struct Disk(Child);
@@ -116,4 +116,30 @@ fn a_body_that_waits_leaves_room_for_the_log() {
     assert!(post(15).is(503, "audit_unavailable").body.contains("nearly full"));
     lab.assert_nothing_left();
     post(11).ok();
+}
+
+#[test]
+fn a_block_a_start_and_retention_work_on_a_full_disk() {
+    let lab = Lab::new();
+    let disk = Disk::mount(&lab, &["state"]);
+    let flags = lab.flags(&lab.allow("a.test", ""));
+    let gateway = Gateway::start(&lab, &flags);
+    gateway.raw(&"GET http://a.test:PORT/oldest HTTP/1.1\r\n\r\n".repeat(200));
+    eventually(|| fs::metadata(disk.path("state/audit/reserve")).is_ok_and(|file| file.len() > 0));
+    disk.fill("ballast");
+    eventually(|| gateway.curl("http://a.test:PORT/").status == 503);
+
+    lab.cli("agents block 127.0.0.2 --state-dir state").ok();
+    gateway.curl("--interface 127.0.0.2 http://a.test:PORT/").refused("agent_blocked");
+    drop(gateway);
+    disk.fill("ballast");
+    drop(Gateway::start(&lab, &flags));
+
+    disk.fill("ballast");
+    lab.write("egressd.toml", "[audit]\nmax_size = '64KiB'");
+    let gateway = Gateway::start(&lab, &format!("--config egressd.toml {flags}"));
+    eventually(|| lab.events(json!({"path": "/oldest"})).is_empty());
+    eventually(|| gateway.curl("http://a.test:PORT/").status == 200);
+    gateway.stop();
+    lab.cli("log verify --state-dir state").ok();
 }

@@ -49,7 +49,7 @@ fn all_that_an_origin_or_the_resolver_saw_is_in_a_log_that_verifies() {
         assert!(logged.contains(query.split_once(' ').unwrap().1), "{query} is not in the log");
     }
     let streams = lab.cli("log verify --state-dir state --json").ok().rows();
-    assert!(streams.iter().filter(|stream| stream["status"] == "unproven").count() >= kills as usize);
+    assert!(streams.iter().filter(|stream| stream["status"] == "recovered").count() >= kills as usize);
     assert_eq!(streams.last().unwrap()["status"], "sealed");
     println!(
         "{kills} kills under load and {kills} at the start: {} requests and {} lookups left, all in {} streams",

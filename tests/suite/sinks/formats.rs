@@ -91,7 +91,7 @@ fn what_any_sink_has_kept_shows_a_log_that_was_cut_short_or_written_anew() {
     // With the later stream gone, only the copies know where the first ended.
     fs::remove_dir_all(lab.path("state/audit")).unwrap();
     lab.write(&segment, whole.split_inclusive('\n').take(3).collect::<String>());
-    lab.cli("log verify --state-dir state").ok();
+    lab.cli("log verify --state-dir state").fails(1, "unproven");
     for copy in &copies {
         verify(copy).fails(1, "cut short");
     }

@@ -29,11 +29,12 @@ pub fn main(Command::Test { json, shared }: Command) -> Outcome {
     for sink in &settings.sinks {
         let (name, error) = (&sink.name, sink::test(sink.clone(), daemon::way_out(&settings)?).err());
         all_work &= error.is_none();
-        match (json, error) {
+        // A closed pipe must not turn a failure into a success.
+        let _ = match (json, error) {
             (true, error) => print_json(&json!({"name": name, "ok": error.is_none(), "error": error})),
             (false, None) => print(format_args!("{name}  ok")),
             (false, Some(error)) => print(format_args!("{name}  FAILED  {}", inert(&error))),
-        }?;
+        };
     }
     Ok(exit_code(all_work))
 }

@@ -12,13 +12,14 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::format::{Format, severity};
+use super::splunk_ack::Channel;
 use super::{Failure, Rejected, Settings};
 use crate::audit::Record;
 use crate::credential::{Loan, Supply, Vault};
 use crate::os;
 use crate::service::{self, Client, Endpoint};
 
-const JSON: &str = "application/json";
+pub const JSON: &str = "application/json";
 const MAX_QUOTED: usize = 200;
 /// Elasticsearch has an error of its own for each event.
 const MAX_ANSWER: usize = 16 << 20;
@@ -31,6 +32,7 @@ pub struct Poster {
     client: Client,
     credential: Option<Arc<Supply>>,
     signing_key: Option<Arc<Supply>>,
+    splunk_channel: Channel,
 }
 
 impl Poster {
@@ -39,7 +41,12 @@ impl Poster {
             let credential = credential.as_ref()?;
             Vault::new(vec![credential.clone()], outside, &Vault::default()).get(&credential.name).cloned()
         });
-        Self { client: Client::new(outside.clone()), credential, signing_key }
+        Self {
+            client: Client::new(outside.clone()),
+            credential,
+            signing_key,
+            splunk_channel: Channel::random(),
+        }
     }
 
     /// Signed as Standard Webhooks has it.
@@ -93,10 +100,11 @@ impl Poster {
             ) + "\n"
         };
         // A token with acknowledgement turned on takes nothing without a channel.
-        let channel = vec![("x-splunk-request-channel", "e6e55d00-0000-4000-8000-000000000001".into())];
+        let channel = self.splunk_channel.headers();
         let response =
             self.post(url, JSON, batch.iter().map(envelope).collect(), channel, self.login().await?).await?;
         let answer = parsed(&response);
+        self.splunk_channel.await_indexing(self, url, &answer).await?;
         if response.status() == StatusCode::BAD_REQUEST
             && answer["code"].as_u64().is_some_and(|code| SPLUNK_BAD_EVENT.contains(&code))
         {
@@ -140,7 +148,13 @@ impl Poster {
             let is_about_the_document =
                 error["type"].as_str().is_some_and(|kind| kind.contains("pars") || kind.contains("mapping"));
             match status {
-                // It has that one already.
+                Some(200..300) if item["create"]["failure_store"] == "used" => {
+                    rejected.push((
+                        index,
+                        "it went to the data stream's failure store, and is not indexed".into(),
+                    ));
+                }
+                // With 409, it has that one already.
                 Some(200..300 | 409) => {}
                 Some(400) if is_about_the_document => rejected.push((index, why())),
                 _ => return Err(why().into()),
@@ -249,6 +263,6 @@ pub fn complaint(response: &Response<Bytes>) -> String {
         .into()
 }
 
-fn parsed(response: &Response<Bytes>) -> Value {
+pub fn parsed(response: &Response<Bytes>) -> Value {
     serde_json::from_slice(response.body()).unwrap_or_default()
 }

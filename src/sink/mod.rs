@@ -3,11 +3,13 @@
 mod cef;
 mod ecs;
 mod format;
+mod held;
 mod http;
 mod local;
 mod ocsf;
 mod settings;
 mod slack;
+mod splunk_ack;
 mod syslog;
 mod worker;
 

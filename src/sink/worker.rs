@@ -12,6 +12,7 @@ use tokio::runtime::{Builder, Runtime};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
+use super::held::Held;
 use super::http::Poster;
 use super::{Failure, Rejected, Settings, Status, Target, local, slack, syslog};
 use crate::audit::{Follower, Record};
@@ -42,6 +43,15 @@ struct Worker {
     backoff: Option<Duration>,
     /// When the service takes the next batch.
     ready_at: Instant,
+    /// The cursor is not stored while any event is held.
+    held: Held,
+}
+
+/// What to do with events that the service refuses without taking any other.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum IfRefused {
+    Hold,
+    Reject,
 }
 
 pub fn prepare(
@@ -54,7 +64,8 @@ pub fn prepare(
     let (runtime, follower, sender) =
         (runtime()?, Follower::new(state, &settings.name), Sender::new(settings, outside));
     let (most, ready_at) = (sender.most(), Instant::now());
-    let mut worker = Worker { sender, follower, status, stopping, most, backoff: None, ready_at };
+    let mut worker =
+        Worker { sender, follower, status, stopping, most, backoff: None, ready_at, held: Held::default() };
     Ok(move || runtime.block_on(worker.run()))
 }
 
@@ -124,30 +135,24 @@ impl Worker {
         let Some(_turn) = self.follower.take_turn().map_err(|error| error.to_string())? else {
             return Ok(None);
         };
-        // No more than a batch, or a slow service would never get far enough in a short run for the cursor to move.
-        let selection = &self.sender.settings.selection;
-        let portion = self.follower.read(self.most, |line| selection.may_have(line));
-        let portion = portion.map_err(|error| error.to_string())?;
-        let (count, size, has_more) = (portion.lines.len(), portion.size, portion.is_full);
-        let mut records: Vec<_> = portion.lines.into_iter().filter_map(Record::parse).collect();
-        let damaged = count - records.len();
-        records.retain(|record| selection.has(record));
-
-        let mut rest = &records[..];
-        while let Some(first) = rest.first() {
-            self.status.waiting_since.store(first.time.as_second().max(1) as u64, Relaxed);
-            self.status.unread_bytes.store(self.follower.unread() + size as u64, Relaxed);
-            let done = self.send_some(rest).await.ok_or("it is stopping")?;
-            rest = &rest[done..];
-        }
+        // Whatever an earlier turn held is read again, since that turn did not store the cursor.
+        self.held = Held::default();
+        let has_more = loop {
+            let has_more = !self.held.is_full() && self.send_portion().await?;
+            let retried = self.held.take_for_retry();
+            self.send_all(&retried, IfRefused::Hold).await?;
+            let on_last_try = self.held.take_for_last_try();
+            self.send_all(&on_last_try, IfRefused::Reject).await?;
+            if self.held.is_empty() {
+                // The log was not read while too many were held.
+                break has_more || !retried.is_empty();
+            }
+            let complaint = self.held.complaint.clone();
+            if !has_more && !self.back_off(&complaint, None).await {
+                return Err(complaint);
+            }
+        };
         self.follower.commit().map_err(|error| error.to_string())?;
-        if damaged > 0 {
-            let name = &self.sender.settings.name;
-            tracing::error!(
-                "sink {name} skips {damaged} of the log's lines, which are no events; run `log verify`"
-            );
-            self.status.rejected.fetch_add(damaged as u64, Relaxed);
-        }
         if !has_more {
             self.status.waiting_since.store(0, Relaxed);
         }
@@ -155,8 +160,43 @@ impl Worker {
         Ok(Some(has_more))
     }
 
-    /// How many of the first records are done with. None if it has given up, as the gateway is stopping.
-    async fn send_some(&mut self, records: &[Record]) -> Option<usize> {
+    /// Reads on in the log and sends what it finds. Returns whether there may be more at once.
+    async fn send_portion(&mut self) -> Result<bool, String> {
+        // No more than a batch, or a slow service would never get far enough in a short run for the cursor to move.
+        let selection = &self.sender.settings.selection;
+        let portion = self.follower.read(self.most, |line| selection.may_have(line));
+        let portion = portion.map_err(|error| error.to_string())?;
+        let count = portion.lines.len();
+        let mut records: Vec<_> = portion.lines.into_iter().filter_map(Record::parse).collect();
+        let damaged = count - records.len();
+        records.retain(|record| selection.has(record));
+        if !records.is_empty() {
+            self.status.unread_bytes.store(self.follower.unread() + portion.size as u64, Relaxed);
+        }
+        self.send_all(&records, IfRefused::Hold).await?;
+        if damaged > 0 {
+            let name = &self.sender.settings.name;
+            tracing::error!(
+                "sink {name} skips {damaged} of the log's lines, which are no events; run `log verify`"
+            );
+            self.status.rejected.fetch_add(damaged as u64, Relaxed);
+        }
+        Ok(portion.is_full)
+    }
+
+    async fn send_all(&mut self, mut records: &[Record], if_refused: IfRefused) -> Result<(), String> {
+        while let Some(first) = records.first() {
+            if self.held.is_empty() {
+                self.status.waiting_since.store(first.time.as_second().max(1) as u64, Relaxed);
+            }
+            let done = self.send_some(records, if_refused).await.ok_or("it is stopping")?;
+            records = &records[done..];
+        }
+        Ok(())
+    }
+
+    /// How many of the first records are done with or held. None if it has given up, as the gateway is stopping.
+    async fn send_some(&mut self, records: &[Record], if_refused: IfRefused) -> Option<usize> {
         let sizes = records
             .iter()
             .take(self.most)
@@ -182,6 +222,13 @@ impl Worker {
             }
             Err(Failure::Unavailable(why, wait)) => return self.back_off(&why, wait).await.then_some(0),
         };
+        if rejected.len() < done {
+            self.held.note_delivery();
+        } else if if_refused == IfRefused::Hold {
+            let complaint = rejected.into_iter().next().map(|(_, why)| why).unwrap_or_default();
+            self.held.add(&batch[..done], complaint);
+            return Some(done);
+        }
         let name = &self.sender.settings.name;
         if self.backoff.take().is_some() {
             tracing::info!("sink {name} works again");

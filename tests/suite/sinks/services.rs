@@ -1,7 +1,8 @@
 //! Local servers that keep the rules of each service.
 
 use std::collections::BTreeSet;
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -267,4 +268,86 @@ fn a_key_that_a_service_quotes_in_its_complaint_is_not_repeated() {
         [tested.out, tested.err, gateway.admin("/metrics").body, json!(logged(&lab)).to_string()].concat();
     assert!(!said.contains(KEY), "{said}");
     lab.assert_never_written(KEY);
+}
+
+#[test]
+fn nothing_is_dropped_while_a_service_refuses_everything() {
+    for kind in ["webhook", "otlp", "splunk", "elasticsearch"] {
+        let lab = Lab::new();
+        let is_broken = Arc::new(AtomicBool::new(true));
+        let refuses = is_broken.clone();
+        let service = Service::start(move |post, kept| {
+            let items =
+                |item: Value| json!({"items": vec![json!({"create": item}); post.body.lines().count() / 2]});
+            if !refuses.load(SeqCst) {
+                kept.push(post.body.clone());
+                return ("200 OK", items(json!({"status": 201})));
+            }
+            match kind {
+                "webhook" => ("413 Too Large", json!({})),
+                "elasticsearch" => ("200 OK", items(json!({"status": 201, "failure_store": "used"}))),
+                _ => ("400 Bad", json!({"code": 6, "invalid-event-number": 0})),
+            }
+        });
+        let events = plant(&lab, ["a", "b", "c"].map(denial));
+        let sink = service.sink(kind, "credential = 'key'; events = 'denied'");
+        let gateway = serve(&lab, &sink);
+        eventually(|| metric(&gateway, "failures_total") > 0);
+        gateway.stop();
+
+        let gateway = serve(&lab, &sink);
+        eventually(|| metric(&gateway, "failures_total") > 0);
+        assert_eq!(metric(&gateway, "delivered_total"), 0, "{kind}");
+        is_broken.store(false, SeqCst);
+        await_metric(&gateway, "delivered_total", 3);
+        await_all(&events, || service.text());
+        assert_eq!(metric(&gateway, "rejected_total"), 0, "{kind}");
+    }
+}
+
+#[test]
+fn a_refused_last_event_is_given_up_once_a_later_one_is_taken() {
+    let lab = Lab::new();
+    let hook = Service::start(|post, _| {
+        (if post.body.contains("never fits") { "413 Too Large" } else { "200 OK" }, json!({}))
+    });
+    plant(&lab, ["a", "never fits"].map(denial));
+    let gateway = serve(&lab, &hook.sink("webhook", "events = 'denied'"));
+    eventually(|| metric(&gateway, "failures_total") > 0);
+    assert_eq!(metric(&gateway, "rejected_total"), 0);
+    gateway.curl("http://b.test/").refused("host_not_allowed");
+    await_metric(&gateway, "rejected_total", 1);
+    assert_eq!(metric(&gateway, "delivered_total"), 2);
+}
+
+#[test]
+fn splunk_has_a_batch_only_once_it_acknowledges_it() {
+    let lab = Lab::new();
+    let is_indexed = Arc::new(AtomicBool::new(false));
+    let acknowledges = is_indexed.clone();
+    let splunk = Service::start(move |post, channels| {
+        channels.push(post.header("x-splunk-request-channel").into());
+        if post.target() != "/services/collector/ack" {
+            return ("200 OK", json!({"text": "Success", "code": 0, "ackId": 7}));
+        }
+        assert_eq!(post.body, r#"{"acks":[7]}"#);
+        ("200 OK", json!({"acks": {"7": acknowledges.load(SeqCst)}}))
+    });
+    plant(&lab, [denial("a")]);
+    let gateway = serve(&lab, &splunk.sink("splunk", "credential = 'key'; events = 'denied'"));
+    eventually(|| splunk.kept().len() > 2);
+    assert_eq!(metric(&gateway, "delivered_total"), 0);
+    is_indexed.store(true, SeqCst);
+    await_metric(&gateway, "delivered_total", 1);
+    assert_eq!(splunk.kept().iter().collect::<BTreeSet<_>>().len(), 1);
+}
+
+#[test]
+fn a_failed_test_of_a_sink_fails_into_a_closed_pipe_too() {
+    let lab = Lab::new();
+    let hook = Service::start(|_, _| ("401 No", json!({})));
+    with_sinks(&lab, &hook.sink("webhook", "events = 'denied'"));
+    let (_, closed) = std::io::pipe().unwrap();
+    let status = lab.egressd("sinks test --config egressd.toml").stdout(closed).status().unwrap();
+    assert_eq!(status.code(), Some(1));
 }

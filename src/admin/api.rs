@@ -1,20 +1,23 @@
 //! The JSON API under `/api/v1`. docs/console.md lists its routes.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::error::Error;
+use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use http::{Method, StatusCode};
 use jiff::Timestamp;
+use parking_lot::Mutex;
 use rustix::process::{Signal, kill_process};
 use serde_json::{Value, json};
 
 use super::digest::{self, Digest, LastUses, RECENT, Recent};
+use super::failed_logins::FailedLogins;
 use super::{Person, Undone};
-use crate::audit::{self, Event, Kind, Payload, Query, Record, Verdict};
-use crate::config::{parse_count, parse_duration, parse_logged_host, parse_moment};
+use crate::audit::{self, Act, Event, Kind, Payload, Query, Record, Verdict};
+use crate::config::{parse_count, parse_duration, parse_logged_host, parse_moment, parse_until};
 use crate::gate::Gate;
 use crate::os::{self, FileError};
 use crate::record::changes::Journal;
@@ -37,11 +40,15 @@ pub struct Api {
     state: PathBuf,
     recent: Arc<Digest<Recent>>,
     uses: Arc<Digest<LastUses>>,
+    pub(super) failed_logins: Arc<FailedLogins>,
+    /// By the id of an open case, the ids of the logins whose reading of its preview is in the log.
+    preview_readers: Mutex<HashMap<String, HashSet<String>>>,
 }
 
 /// With the parameters of its query, or of its body.
 pub struct Call<'a> {
     pub login: &'a Login,
+    pub client: IpAddr,
     pub method: &'a Method,
     pub path: &'a str,
     pub parameters: HashMap<String, String>,
@@ -55,6 +62,8 @@ impl Api {
     pub fn new(gate: Arc<Gate>, state: PathBuf) -> Self {
         let since = Timestamp::now().checked_sub(RECENT).ok();
         Self {
+            failed_logins: FailedLogins::new(gate.clone()),
+            preview_readers: Mutex::default(),
             gate,
             recent: Digest::new(&state, since, Recent::add),
             uses: Digest::new(&state, None, digest::add_use),
@@ -64,6 +73,7 @@ impl Api {
 
     /// It blocks.
     pub fn answer(&self, call: &Call) -> Result<String, Fault> {
+        call.check_parameters()?;
         if (call.method, call.path) == (&Method::GET, "events") {
             self.events(call)
         } else {
@@ -74,7 +84,8 @@ impl Api {
     fn route(&self, call: &Call) -> Reply {
         let (Call { login, method, path, .. }, log) = (call, self.gate.log());
         let record = |event: &Event| {
-            log.write(&Event { token: Some(&login.id), ..*event });
+            let act = event.act.map(|act| Act { client: Some(call.client), ..*act });
+            log.write(&Event { token: Some(&login.id), act: act.as_ref(), ..*event });
             log.health().map_err(|error| FileError::invalid(&self.state, error))
         };
         let person = Person {
@@ -107,7 +118,7 @@ impl Api {
             ("GET", ["events", id, "payload"]) => self.payload(needs(Role::Reviewer)?, id, call),
             ("GET", ["chart"]) => self.chart(call),
             ("GET", ["allowlist"]) => self.allowlist(call),
-            ("GET", ["reviews"]) => self.reviews(login.role),
+            ("GET", ["reviews"]) => self.reviews(&person, call),
             ("POST", ["reviews", id, word @ ("approve" | "deny")]) => Ok(json!(
                 needs(Role::Reviewer)?.answer(id, *word == "approve", call.get("for", parse_duration)?)?
             )),
@@ -119,10 +130,7 @@ impl Api {
                 Ok(json!({"agent": name?, "blocked": *word == "block"}))
             }
             ("GET", ["runs"]) => self.runs(call),
-            ("GET", ["runs", id]) => {
-                let path = Store::of_state(&self.state).find(id).map_err(absent)?;
-                Ok(shown(read_run(&path)?.record, login.role))
-            }
+            ("GET", ["runs", id]) => self.run(id, call),
             ("GET", ["runs", id, "diff"]) => needs(Role::Reviewer).and_then(|_| self.diff(id, call)),
             ("POST", ["runs", id, "stop"]) => self.stop(needs(Role::Admin)?, id),
             _ => Err(absent("there is no such route")),
@@ -207,11 +215,30 @@ impl Api {
         Ok(json!({"entries": entries, "total": rows.len(), "complete": is_complete}))
     }
 
-    fn reviews(&self, role: Role) -> Reply {
+    fn reviews(&self, person: &Person, call: &Call) -> Reply {
+        let has_previews =
+            call.get("previews", parse_flag)?.unwrap_or(true) && call.login.role >= Role::Reviewer;
         let open = self.gate.roster.desk.open().map_err(Undone::from)?;
-        let shown =
-            open.iter().map(|(case, preview)| case.shown(if role >= Role::Reviewer { preview } else { "" }));
+        if has_previews {
+            self.note_previews(person, call.login, open.iter().map(|(case, _)| &*case.id).collect())?;
+        }
+        let shown = open.iter().map(|(case, preview)| case.shown(if has_previews { preview } else { "" }));
         Ok(json!({"reviews": shown.collect::<Vec<_>>()}))
+    }
+
+    /// Logs the first time that a login gets each open case's preview. The console asks for them again and again.
+    fn note_previews(&self, person: &Person, login: &Login, cases: BTreeSet<&str>) -> Result<(), FileError> {
+        let mut readers_by_case = self.preview_readers.lock();
+        readers_by_case.retain(|case, _| cases.contains(case.as_str()));
+        for case in cases {
+            if readers_by_case.entry(case.into()).or_default().insert(login.id.to_string()) {
+                let noted =
+                    person.note("preview_view", Event { id: case.parse().ok(), ..Event::new(Kind::Admin) });
+                // Nothing is shown until the event is written, so the next call must try again.
+                noted.inspect_err(|_| drop(readers_by_case.remove(case)))?;
+            }
+        }
+        Ok(())
     }
 
     fn agents(&self, call: &Call) -> Reply {
@@ -222,17 +249,44 @@ impl Api {
     }
 
     fn runs(&self, call: &Call) -> Reply {
-        let is_wanted = |name: &str, value: Option<&String>| {
-            call.parameters.get(name).is_none_or(|wanted| Some(wanted) == value)
+        let [agent, session, before] = ["agent", "session", "before"].map(|name| call.parameters.get(name));
+        let is_wanted = |record: &record::Record| {
+            agent.is_none_or(|agent| audit::is_in_family(&record.agent, agent))
+                && (session.is_none() || session == record.session.as_ref())
         };
-        let records =
-            Store::of_state(&self.state).paths()?.filter_map(|path| Some(Store::read(&path).ok()??.record));
-        let records = records.filter(|record| {
-            is_wanted("agent", Some(&record.agent)) && is_wanted("session", record.session.as_ref())
-        });
-        Ok(
-            json!({"runs": records.take(call.limit()?).map(|record| shown(record, Role::Viewer)).collect::<Vec<_>>()}),
-        )
+        let limit = call.limit()?;
+        let paths = Store::of_state(&self.state).paths()?;
+        let mut paths =
+            paths.skip_while(|path| before.is_some_and(|before| Store::position(path) >= *before));
+        let mut runs = Vec::new();
+        let mut skipped = Vec::new();
+        let mut next = None;
+        while let Some(path) = paths.next() {
+            match Store::read(&path) {
+                Ok(Some(stored)) if is_wanted(&stored.record) => {
+                    runs.push(shown(stored.record, Role::Viewer))
+                }
+                Ok(_) => {}
+                Err(error) => skipped.push(error.to_string()),
+            }
+            if runs.len() == limit {
+                next = paths.next().map(|_| Store::position(&path));
+                break;
+            }
+        }
+        Ok(json!({"runs": runs, "next": next, "skipped": skipped}))
+    }
+
+    fn run(&self, id: &str, call: &Call) -> Reply {
+        let store = Store::of_state(&self.state);
+        let path = store.find(id).map_err(absent)?;
+        let stored = read_run(&path)?;
+        let integrity = call.get("verify", parse_flag)?.unwrap_or(false).then(|| store.check(&path, &stored));
+        let mut answer = shown(stored.record, call.login.role);
+        if let Some(integrity) = integrity {
+            answer["integrity"] = json!(integrity);
+        }
+        Ok(answer)
     }
 
     fn diff(&self, id: &str, call: &Call) -> Reply {
@@ -241,7 +295,7 @@ impl Api {
                 text.lines().filter(|line| !line.is_empty()).map(unquote_path).collect();
             paths.ok_or("a path that begins with a quote must be quoted as git does it".into())
         })?;
-        let is_stat = call.get("stat", |text| text.parse().map_err(|_| "it is true or false".into()))?;
+        let is_stat = call.get("stat", parse_flag)?;
         let request = diff::Request {
             paths: paths.unwrap_or_default(),
             is_stat: is_stat.unwrap_or(false),
@@ -269,6 +323,35 @@ impl Api {
 }
 
 impl Call<'_> {
+    /// Refuses a parameter that the route does not take, since a filter that is ignored gives a wrong answer.
+    fn check_parameters(&self) -> Result<(), Fault> {
+        let known: &[&str] = match self.path.split('/').collect::<Vec<_>>()[..] {
+            ["events"] => {
+                &["id", "event", "verdict", "agent", "run", "host", "text", "since", "until", "limit"]
+            }
+            ["events", _, "entry" | "payload"] => &["since", "until"],
+            ["chart"] => &["span"],
+            ["allowlist"] => &["text", "limit"],
+            ["reviews"] => &["previews"],
+            ["reviews", _, "approve" | "deny"] => &["for"],
+            ["agents"] => &["since"],
+            ["agents", "block" | "unblock"] => &["agent"],
+            ["runs"] => &["agent", "session", "limit", "before"],
+            ["runs", _] => &["verify"],
+            ["runs", _, "diff"] => &["paths", "stat"],
+            ["login"] | ["runs", _, "stop"] => &[],
+            _ => return Err(absent("there is no such route")),
+        };
+        let Some(name) = self.parameters.keys().filter(|name| !known.contains(&name.as_str())).min() else {
+            return Ok(());
+        };
+        let known = if known.is_empty() { "none".into() } else { known.join(", ") };
+        Err(Fault(
+            StatusCode::BAD_REQUEST,
+            format!("{name:.100}: there is no such parameter; this route takes {known}"),
+        ))
+    }
+
     fn get<T>(&self, name: &str, parse: fn(&str) -> Result<T, String>) -> Result<Option<T>, Fault> {
         self.parameters
             .get(name)
@@ -282,8 +365,12 @@ impl Call<'_> {
     }
 
     fn query(&self) -> Result<Query, Fault> {
-        let [id, event, agent, run, text] =
-            ["id", "event", "agent", "run", "text"].map(|name| self.parameters.get(name).cloned());
+        let [id, agent, run, text] =
+            ["id", "agent", "run", "text"].map(|name| self.parameters.get(name).cloned());
+        let event = self.get("event", |text| {
+            let is_known = text == "checkpoint" || Kind::ALL.iter().any(|kind| kind.as_str() == text);
+            is_known.then(|| text.into()).ok_or("there is no such kind of event".into())
+        })?;
         let verdict = self.get("verdict", |text| {
             let is_known = ["allow", "deny", "hold", "error"].contains(&text);
             is_known.then(|| text.into()).ok_or("it is allow, deny, hold or error".into())
@@ -298,9 +385,13 @@ impl Call<'_> {
             host,
             text,
             since: self.get("since", parse_moment)?,
-            until: self.get("until", parse_moment)?,
+            until: self.get("until", parse_until)?,
         })
     }
+}
+
+fn parse_flag(text: &str) -> Result<bool, String> {
+    text.parse().map_err(|_| "it is true or false".into())
 }
 
 fn read_run(path: &Path) -> Result<record::Stored, Fault> {

@@ -61,10 +61,12 @@ pub fn log_in(headers: &HeaderMap, roster: &Roster) -> Result<Login, Fault> {
 /// Those of the query, and of a body that is a JSON object. An empty one is left out.
 pub async fn parameters(request: Request<Incoming>) -> Result<HashMap<String, String>, Fault> {
     let bad = |what: &str| Fault(StatusCode::BAD_REQUEST, what.into());
-    let mut all: HashMap<_, _> =
-        url::form_urlencoded::parse(request.uri().query().unwrap_or_default().as_bytes())
-            .into_owned()
-            .collect();
+    let mut all = HashMap::new();
+    for (name, value) in url::form_urlencoded::parse(request.uri().query().unwrap_or_default().as_bytes()) {
+        if !value.is_empty() && all.insert(name.to_string(), value.into_owned()).is_some() {
+            return Err(bad(&format!("{name:.100}: it is given twice")));
+        }
+    }
     let body =
         tokio::time::timeout(BODY_TIMEOUT, Limited::new(request.into_body(), MAX_BODY).collect()).await;
     let body = body

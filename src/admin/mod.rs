@@ -4,15 +4,17 @@ mod api;
 mod console;
 mod deeds;
 mod digest;
+mod failed_logins;
 mod guard;
 mod metrics;
 
 use std::convert::Infallible;
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use http::header::{
-    CACHE_CONTROL, CONTENT_SECURITY_POLICY, CONTENT_TYPE, REFERRER_POLICY, WWW_AUTHENTICATE,
+    AUTHORIZATION, CACHE_CONTROL, CONTENT_SECURITY_POLICY, CONTENT_TYPE, REFERRER_POLICY, WWW_AUTHENTICATE,
     X_CONTENT_TYPE_OPTIONS,
 };
 use http::{Method, Request, Response, StatusCode};
@@ -67,7 +69,9 @@ impl Admin {
                 let service = service_fn(|request| {
                     let admin = admin.clone();
                     async move {
-                        Ok::<_, Infallible>(respond(admin.answer(request).await.unwrap_or_else(problem)))
+                        Ok::<_, Infallible>(respond(
+                            admin.answer(request, from.ip().to_canonical()).await.unwrap_or_else(problem),
+                        ))
                     }
                 });
                 let mut builder = Builder::new();
@@ -78,7 +82,7 @@ impl Admin {
         }
     }
 
-    async fn answer(self: Arc<Self>, request: Request<Incoming>) -> Result<Answer, Fault> {
+    async fn answer(self: Arc<Self>, request: Request<Incoming>, client: IpAddr) -> Result<Answer, Fault> {
         let (method, path) = (request.method().clone(), request.uri().path().to_owned());
         let is_read = method == Method::GET || method == Method::HEAD;
         if let Some(answer) = self.probe(&path) {
@@ -100,10 +104,15 @@ impl Admin {
             .strip_prefix(API_PATH)
             .ok_or(Fault(StatusCode::NOT_FOUND, "there is no such page".into()))?
             .to_owned();
-        let login = guard::log_in(request.headers(), &self.gate.roster)?;
+        let login = guard::log_in(request.headers(), &self.gate.roster).inspect_err(|_| {
+            if request.headers().contains_key(AUTHORIZATION) {
+                self.api.failed_logins.note(client);
+            }
+        })?;
         let parameters = guard::parameters(request).await?;
-        let call =
-            move || self.api.answer(&Call { login: &login, method: &method, path: &route, parameters });
+        let call = move || {
+            self.api.answer(&Call { login: &login, client, method: &method, path: &route, parameters })
+        };
         let reply = tokio::task::spawn_blocking(call)
             .await
             .map_err(|error| Fault(StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))?;

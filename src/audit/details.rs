@@ -156,11 +156,14 @@ pub struct RunEnd {
 }
 
 /// What an `admin` event about a token or a block adds.
-#[derive(Serialize)]
+#[derive(Clone, Copy, Serialize)]
 pub struct Act<'a> {
     pub action: &'static str,
     #[serde(rename = "actor", skip_serializing_if = "Option::is_none")]
     pub person: Option<&'a str>,
+    /// The address from which the person called the API.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub client: Option<IpAddr>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub parent_token: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -173,7 +176,7 @@ pub struct Act<'a> {
 
 impl<'a> Act<'a> {
     pub fn new(action: &'static str, person: Option<&'a str>) -> Self {
-        Self { action, person, parent_token: None, role: None, expires: None, scope: None }
+        Self { action, person, client: None, parent_token: None, role: None, expires: None, scope: None }
     }
 }
 

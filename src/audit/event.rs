@@ -223,6 +223,22 @@ impl From<&Ask> for Kind {
 }
 
 impl Kind {
+    pub const ALL: [Self; 13] = [
+        Self::Connect,
+        Self::Request,
+        Self::Dns,
+        Self::Done,
+        Self::Bypass,
+        Self::Tool,
+        Self::Review,
+        Self::Alert,
+        Self::File,
+        Self::RunStart,
+        Self::RunEnd,
+        Self::Policy,
+        Self::Admin,
+    ];
+
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Connect => "connect",

@@ -43,7 +43,7 @@ pub use key::VerifyingKey;
 pub use log::{Log, Observer};
 pub use newest::newest;
 pub use payloads::Payload;
-pub use query::Query;
+pub use query::{Query, is_in_family};
 pub use read::{Reader, Record};
 pub use reserve::Reserve;
 pub use verify::{End, Report, verify};

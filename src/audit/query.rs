@@ -11,6 +11,7 @@ pub struct Query {
     pub id: Option<String>,
     pub event: Option<String>,
     pub verdict: Option<String>,
+    /// It selects the events of its subagents too.
     pub agent: Option<String>,
     pub run: Option<String>,
     pub host: Option<String>,
@@ -23,24 +24,22 @@ pub struct Query {
 
 impl Query {
     pub fn selects(&self, record: &Record) -> bool {
-        let found = [
-            record.id.as_ref(),
-            Some(&record.event),
-            record.verdict.as_ref(),
-            record.agent.as_ref(),
-            record.run.as_ref(),
-            record.host.as_ref(),
-        ];
-        self.fields()
-            .iter()
-            .zip(found)
-            .all(|((_, wanted), found)| wanted.is_none() || wanted.as_ref() == found)
+        let is_equal = |wanted: &Option<String>, found: &Option<String>| wanted.is_none() || wanted == found;
+        is_equal(&self.id, &record.id)
+            && is_equal(&self.verdict, &record.verdict)
+            && is_equal(&self.run, &record.run)
+            && is_equal(&self.host, &record.host)
+            && self.event.as_ref().is_none_or(|event| *event == record.event)
+            && self
+                .agent
+                .as_ref()
+                .is_none_or(|wanted| record.agent.as_ref().is_some_and(|agent| is_in_family(agent, wanted)))
             && self.text.as_ref().is_none_or(|text| record.line.contains(text))
             && self.since.is_none_or(|since| record.time >= since)
             && self.until.is_none_or(|until| record.time <= until)
     }
 
-    /// Those that must be equal, by their names in an event.
+    /// The filters on single fields, by their names in an event.
     pub fn fields(&self) -> [(&'static str, &Option<String>); 6] {
         let Self { id, event, verdict, agent, run, host, .. } = self;
         [("id", id), ("event", event), ("verdict", verdict), ("agent", agent), ("run", run), ("host", host)]
@@ -48,10 +47,19 @@ impl Query {
 
     /// What a line must have, to be worth parsing.
     pub(super) fn needles(&self) -> Vec<Finder<'static>> {
-        let fields = self
-            .fields()
-            .into_iter()
-            .filter_map(|(name, value)| Some(format!("\"{name}\":{}", json!(value.as_ref()?))));
+        let fields = self.fields().into_iter().filter_map(|(name, value)| {
+            let mut needle = format!("\"{name}\":{}", json!(value.as_ref()?));
+            if name == "agent" {
+                // Without its closing quote, it finds the names of subagents too.
+                needle.pop();
+            }
+            Some(needle)
+        });
         fields.chain(self.text.clone()).map(|needle| Finder::new(&needle).into_owned()).collect()
     }
+}
+
+/// Whether `agent` is `ancestor` or one of its subagents, whose names go on after a slash.
+pub fn is_in_family(agent: &str, ancestor: &str) -> bool {
+    agent.strip_prefix(ancestor).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
 }

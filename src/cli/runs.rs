@@ -7,14 +7,17 @@ use std::time::{Duration, Instant};
 use rustix::process::{Signal, kill_process};
 
 use super::output::{inert, print, print_json, say};
-use super::remote::Where;
+use super::remote::{Remote, Where};
 #[cfg(target_os = "linux")]
 use super::runs_restore;
 use super::runs_text::{describe, headline};
 use super::{Outcome, operator, runs_diff, state_dir};
-use crate::record::{Record, Store, Stored};
+use crate::audit::is_in_family;
+use crate::record::{Integrity, Record, Store, Stored};
 
 const STOP_PATIENCE: Duration = Duration::from_secs(30);
+/// The most runs that the API gives in one answer.
+const PAGE_SIZE: usize = 1000;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -39,7 +42,7 @@ pub enum Command {
 
 #[derive(clap::Args)]
 pub struct List {
-    /// Only this agent's runs
+    /// Only the runs of this agent and its subagents
     #[arg(long, value_name = "NAME")]
     agent: Option<String>,
     /// Only this session's runs
@@ -83,19 +86,15 @@ pub fn main(command: Command) -> Outcome {
 
 fn list(args: List) -> Outcome {
     if let Some(remote) = args.gateway.remote()? {
-        let limit = Some(args.limit.unwrap_or(1000).to_string());
-        let records: Vec<Record> =
-            remote.list("runs", &[("agent", args.agent), ("session", args.session), ("limit", limit)])?;
-        records
-            .iter()
-            .rev()
-            .try_for_each(|record| if args.json { print_json(record) } else { print(headline(record)) })?;
+        for record in fetch(&remote, &args)?.iter().rev() {
+            if args.json { print_json(record) } else { print(headline(record)) }?;
+        }
         return Ok(ExitCode::SUCCESS);
     }
     let read = |path: &Path| {
         let stored = Store::read(path).inspect_err(|error| say(format_args!("egressd: skipped: {error}")));
         stored.ok().flatten().map(|stored| stored.record).filter(|record| {
-            args.agent.as_ref().is_none_or(|agent| *agent == record.agent)
+            args.agent.as_ref().is_none_or(|agent| is_in_family(&record.agent, agent))
                 && (args.session.is_none() || args.session == record.session)
         })
     };
@@ -111,25 +110,67 @@ fn list(args: List) -> Outcome {
     Ok(ExitCode::SUCCESS)
 }
 
-fn show(args: One) -> Outcome {
-    if let Some(remote) = args.gateway.remote()? {
-        let record: Record = serde_json::from_value(remote.get(&format!("runs/{}", args.id), &[])?)?;
-        if args.json { print_json(&record) } else { describe(&record) }?;
-        return Ok(ExitCode::SUCCESS);
+/// Asks a gateway for page after page, and returns the newest run first.
+fn fetch(remote: &Remote, args: &List) -> Result<Vec<Record>, Box<dyn std::error::Error>> {
+    #[derive(serde::Deserialize)]
+    struct Page {
+        runs: Vec<Record>,
+        next: Option<String>,
+        #[serde(default)]
+        skipped: Vec<String>,
     }
-    let store = Store::of_state(&state_dir(args.gateway.place)?);
-    let path = store.find(&args.id)?;
-    let Stored { record, sha256, launcher } = read(&path)?;
-    if args.json { print_json(&record) } else { describe(&record) }?;
-    match launcher.is_none().then(|| store.anchor(&path)).flatten() {
-        Some(logged) if Some(&logged) != sha256.as_ref() => {
+    let wanted = args.limit.unwrap_or(usize::MAX);
+    let mut records = Vec::new();
+    let mut before = None;
+    while records.len() < wanted {
+        let limit = Some(PAGE_SIZE.min(wanted - records.len()).to_string());
+        let parameters = [
+            ("agent", args.agent.clone()),
+            ("session", args.session.clone()),
+            ("limit", limit),
+            ("before", before),
+        ];
+        let page: Page = remote.call(http::Method::GET, "runs", &parameters)?;
+        for error in &page.skipped {
+            say(format_args!("egressd: skipped: {}", inert(error)));
+        }
+        records.extend(page.runs);
+        before = page.next;
+        if before.is_none() {
+            break;
+        }
+    }
+    Ok(records)
+}
+
+fn show(args: One) -> Outcome {
+    let (record, integrity) = match args.gateway.remote()? {
+        Some(remote) => {
+            let mut answer = remote.get(&format!("runs/{}", args.id), &[("verify", Some("true".into()))])?;
+            let integrity = answer.get_mut("integrity").map(|value| serde_json::from_value(value.take()));
+            (serde_json::from_value(answer)?, integrity.transpose()?)
+        }
+        None => {
+            let store = Store::of_state(&state_dir(args.gateway.place)?);
+            let path = store.find(&args.id)?;
+            let stored = read(&path)?;
+            let integrity = store.check(&path, &stored);
+            (stored.record, Some(integrity))
+        }
+    };
+    let printed = if args.json { print_json(&record) } else { describe(&record) };
+    match integrity {
+        Some(Integrity::Changed) => {
             return Err("the audit log vouches for another record: this one was changed after the run".into());
         }
-        None if launcher.is_none() => {
+        Some(Integrity::Unproven) => {
             say("egressd: the audit log has no end of this run, so nothing vouches for the record");
         }
-        _ => {}
+        Some(Integrity::Running | Integrity::Intact) => {}
+        None => say("egressd: that gateway is too old to check the record against its audit log"),
     }
+    // This comes last, so that a closed pipe cannot turn a changed record into a success.
+    printed?;
     Ok(ExitCode::SUCCESS)
 }
 

@@ -6,7 +6,7 @@ mod store;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-pub use store::{Running, Store, Stored};
+pub use store::{Integrity, Running, Store, Stored};
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]

@@ -9,6 +9,7 @@ use std::time::{Duration, SystemTime};
 use jiff::Timestamp;
 use rustix::fs::{FlockOperation, fcntl_lock};
 use rustix::process::{Flock, FlockType, Pid, fcntl_getlk};
+use serde::{Deserialize, Serialize};
 
 use super::{Outcome, Record, Stopper};
 use crate::audit::{self, Reader};
@@ -31,6 +32,19 @@ pub struct Stored {
     /// Of the file. None unless the run ended in good order.
     pub sha256: Option<String>,
     pub launcher: Option<Pid>,
+}
+
+/// What the audit log says about a record.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Integrity {
+    /// The run has not ended, so the log has no hash yet.
+    Running,
+    Intact,
+    /// The log has the hash of another record.
+    Changed,
+    /// The log has no end of this run.
+    Unproven,
 }
 
 impl Store {
@@ -117,16 +131,35 @@ impl Store {
         running.flatten().map_or_else(|| self.find(id), Ok)
     }
 
-    /// The hash that the audit log gives for the record. Only the file's name is believed in finding it.
-    pub fn anchor(&self, path: &Path) -> Option<String> {
-        let (day, name) = (path.parent()?.file_name()?.to_str()?, path.file_name()?.to_str()?);
-        let started = Timestamp::strptime("%F %H%M%S %z", format!("{day} {} +0000", name.get(..6)?)).ok();
-        let mut events = Reader::new(self.0.parent()?, started);
+    /// Holds the record that was read from `path` against the hash in the audit log.
+    pub fn check(&self, path: &Path, stored: &Stored) -> Integrity {
+        if stored.launcher.is_some() {
+            return Integrity::Running;
+        }
+        // If the clock was set back during the run, its end is dated before its start.
+        let anywhere = || stored.sha256.as_ref().and_then(|_| self.logged_hash(path, None));
+        let logged = self.logged_hash(path, start_of(path)).or_else(anywhere);
+        match logged {
+            None => Integrity::Unproven,
+            Some(_) if logged == stored.sha256 => Integrity::Intact,
+            Some(_) => Integrity::Changed,
+        }
+    }
+
+    /// Only the file's name is believed in finding the run's end.
+    fn logged_hash(&self, path: &Path, since: Option<Timestamp>) -> Option<String> {
+        let mut events = Reader::new(self.0.parent()?, since);
         events.refresh().ok()?;
         events
             .flatten()
             .find(|event| event.event == "run_end" && event.run.as_deref() == id_of(path))?
             .record_sha256
+    }
+
+    /// A text that sorts as `paths` does, and stays the same when the run ends.
+    pub fn position(path: &Path) -> String {
+        let day = path.parent().and_then(Path::file_name).unwrap_or_default();
+        format!("{}-{}", day.display(), path.file_stem().unwrap_or_default().display())
     }
 
     /// None for a run that is only just beginning.
@@ -191,6 +224,12 @@ impl Record {
 
 fn create(path: &Path) -> io::Result<File> {
     File::options().append(true).create_new(true).mode(0o640).open(path)
+}
+
+fn start_of(path: &Path) -> Option<Timestamp> {
+    let day = path.parent()?.file_name()?.to_str()?;
+    let time = path.file_name()?.to_str()?.get(..6)?;
+    Timestamp::strptime("%F %H%M%S %z", format!("{day} {time} +0000")).ok()
 }
 
 fn id_of(path: &Path) -> Option<&str> {

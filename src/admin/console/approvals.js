@@ -12,11 +12,14 @@ import { button, el, heading, select, size, toast, when } from "./dom.js";
 
 /** @type {Record<string, string>} */
 const CAUSES = { review: "its entry asks for review", on_secret: "it has a secret", after_sensitive: "its run has read a sensitive file" };
-const SPANS = [["", "This request"], ["15m", "All like it, for 15 minutes"], ["1h", "All like it, for an hour"]];
+const SPANS = [["", "This request"], ["15m", "Any body or query sent there, for 15 minutes"], ["1h", "Any body or query sent there, for an hour"]];
 
-/** @returns {Promise<Review[]>} */
-export async function waiting() {
-  return (await get("reviews")).reviews.filter((/** @type {Review} */ review) => !review.answer);
+/**
+ * @param {boolean} [hasPreviews] Getting a preview is logged, so only the page that shows them asks for them.
+ * @returns {Promise<Review[]>}
+ */
+export async function waiting(hasPreviews = false) {
+  return (await get("reviews", { previews: String(hasPreviews) })).reviews.filter((/** @type {Review} */ review) => !review.answer);
 }
 
 /**
@@ -29,7 +32,7 @@ export function approvalsPage() {
   /** @type {Map<string, HTMLElement>} */
   const cards = new Map();
   const refresh = async () => {
-    const reviews = await waiting();
+    const reviews = await waiting(true);
     for (const review of reviews.filter(({ id }) => !cards.has(id))) cards.set(review.id, element.appendChild(card(review)));
     cards.forEach((shown, id) => shown.toggleAttribute("inert", !reviews.some((review) => review.id === id)));
     none.hidden = cards.size > 0;

@@ -68,13 +68,15 @@ export function eventList(filters, ifEmpty, isOldestFirst = false) {
 
   function draw() {
     const rows = merged(known.events).map(row);
-    fill(body, ...(isOldestFirst ? rows.reverse() : rows), !rows.length && emptyRow(ifEmpty));
+    fill(body, ...(isOldestFirst ? rows.reverse() : rows), !rows.length && emptyRow(known.next ? "Still searching the log…" : ifEmpty));
     older.hidden = !known.next;
   }
 
   async function refresh() {
     if (known.key !== blank().key) known = blank();
     await load({ since: known.since });
+    // A search of a long log stops early, so it goes on with each refresh until it has a page or reaches the beginning.
+    if (known.next && known.events.length < PAGE) await load({ until: known.next });
   }
   return { element: el("div", {}, table(["Time", "Verdict", "Agent", "What", "Result"], body), older), refresh };
 }

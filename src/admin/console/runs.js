@@ -20,9 +20,13 @@ export function runsPage(given) {
   const id = given.get("id");
   if (id) return timeline(id, given.get("path") || "");
   const body = el("tbody");
-  const draw = onChange((/** @type {Run[]} */ runs) => fill(body, ...runs.map(row), !runs.length && emptyRow("There has been no run.")));
+  const draw = onChange((/** @type {{ runs: Run[], next?: string, skipped: string[] }} */ { runs, next, skipped }) => {
+    const more = next && emptyRow("There are older runs; `egressd runs list` has them all.");
+    const faults = skipped.map((error) => emptyRow(`Skipped: ${error}`));
+    fill(body, ...runs.map(row), ...faults, more, !runs.length && !faults.length && emptyRow("There has been no run."));
+  });
   const list = table(["Started", "Outcome", "Agent", "Command", "Hosts", "Refused"], body);
-  return { element: el("div", {}, heading("Runs"), list), refresh: async () => draw((await get("runs")).runs) };
+  return { element: el("div", {}, heading("Runs"), list), refresh: async () => draw(await get("runs")) };
 }
 
 /** @param {Run} run */
@@ -63,8 +67,17 @@ function timeline(id, path) {
     const streams = [["Output", run.stdout], ["Errors", run.stderr]].filter(([, text]) => text);
     fill(output, ...streams.map(([name, text]) => el("section.card.review", {}, el("h3", {}, name), el("pre", {}, text))));
   });
-  const refresh = async () => {
-    await Promise.all([get(route).then(draw), list.refresh(), changes.refresh()]);
+  const warning = el("p.bad", { hidden: true }, "This record was changed after the run: the audit log vouches for another.");
+  let integrity = "running";
+  const load = async () => {
+    // The check searches the log, so it is not repeated once the run has ended.
+    const { integrity: found, ...run } = await get(route, { verify: String(integrity === "running") });
+    integrity = found || integrity;
+    warning.hidden = integrity !== "changed";
+    draw(run);
   };
-  return { element: el("div", {}, summary, !path && list.element, !path && output, changes.element), refresh };
+  const refresh = async () => {
+    await Promise.all([load(), list.refresh(), changes.refresh()]);
+  };
+  return { element: el("div", {}, warning, summary, !path && list.element, !path && output, changes.element), refresh };
 }

@@ -114,6 +114,10 @@ fn pages_of_events_add_up_to_the_log_and_bad_parameters_are_named() {
         ("events?limit=x", "limit:"),
         ("events?verdict=denied", "verdict:"),
         ("login -d [", "JSON"),
+        ("events?agnet=x", "agnet:"),
+        ("events?event=alerts", "event:"),
+        ("events?host=a.test&host=b.test", "twice"),
+        ("runs?since=1h", "since:"),
     ] {
         let reply = call(&gateway, &viewer, words);
         assert!(reply.status == 400 && reply.body.contains(fault), "{reply:#?}");
@@ -147,4 +151,72 @@ fn commands_work_from_afar_through_the_api() {
         .fails(1, "gateway's machine");
     assert!(remote(&viewer, "runs list --json").ok().rows().is_empty());
     remote("nonsense", "agents list").fails(1, "not a login");
+}
+
+#[test]
+fn bad_logins_and_the_reading_of_a_preview_are_logged_with_their_address() {
+    let lab = Lab::new();
+    let gateway = serve(&lab, "");
+    let reviewer = login(&lab, "reviewer");
+    for _ in 0..8 {
+        assert_eq!(call(&gateway, "not-a-login", "login -XPOST").status, 401);
+    }
+    call(&gateway, &reviewer, "login -XPOST").ok();
+    lab.event(json!({"action": "login", "client": "127.0.0.1"}));
+    assert_eq!(lab.events(json!({"action": "login_failed", "client": "127.0.0.1"})).len(), 5);
+    lab.assert_never_written("not-a-login");
+
+    gateway.curl("https://b.test:PORT/send -m1 -d the-report");
+    let id = held(&gateway, &login(&lab, "viewer"))["id"].clone();
+    assert!(!call(&gateway, &reviewer, "reviews?previews=false").ok().body.contains("the-report"));
+    assert!(lab.events(json!({"action": "preview_view"})).is_empty());
+    for _ in 0..2 {
+        assert!(call(&gateway, &reviewer, "reviews").ok().body.contains("the-report"));
+    }
+    assert_eq!(lab.events(json!({"action": "preview_view", "actor": "reviewer-1", "id": id})).len(), 1);
+}
+
+#[test]
+fn a_filter_takes_in_subagents_and_the_whole_of_its_last_day() {
+    let lab = Lab::new();
+    let gateway = serve(&lab, "");
+    let admin = login(&lab, "admin");
+    for agent in ["x", "x/kid", "xy"] {
+        call(&gateway, &admin, &format!("agents/block?agent={agent} -XPOST")).ok();
+    }
+    let today = jiff::Timestamp::now().strftime("%F");
+    let page = call(&gateway, &admin, &format!("events?agent=x&until={today}")).ok().json();
+    let mut shown =
+        lab.cli(&format!("log show --json --agent x --until {today} --state-dir state")).ok().rows();
+    assert_eq!(shown.iter().map(|event| &event["agent"]).collect::<Vec<_>>(), ["x", "x/kid"]);
+    shown.reverse();
+    assert_eq!(page["events"], json!(shown));
+}
+
+#[test]
+fn runs_from_afar_are_all_listed_and_held_against_the_log() {
+    let lab = Lab::new();
+    lab.cli("run --state-dir state -- true").ok();
+    let gateway = serve(&lab, "");
+    let viewer = login(&lab, "viewer");
+    let remote = |words: &str| {
+        let mut command = lab.egressd(&format!("{words} --admin-url http://{}", gateway.admin));
+        Ran::of(command.env("EGRESSD_ADMIN_TOKEN", &viewer))
+    };
+    let id = remote("runs list --json").ok().rows()[0]["id"].as_str().unwrap().to_owned();
+    assert_eq!(remote(&format!("runs show {id}")).ok().err, "");
+    let path = Ran::of(lab.program("sh").args(["-c", "echo state/runs/*/*.json"])).ok().out;
+    let record = lab.read(path.trim());
+    lab.write(path.trim(), record.replace(r#""exit_code":0"#, r#""exit_code":1"#));
+    remote(&format!("runs show {id}")).fails(1, "changed after the run");
+
+    for number in 0..1100 {
+        let other = format!("{number:016x}");
+        lab.write(&path.trim().replace(&id, &other), record.replace(&id, &other));
+    }
+    lab.write(&path.trim().replace(&id, "damaged"), "{");
+    let listed = remote("runs list").ok();
+    assert_eq!(listed.out, lab.cli("runs list --state-dir state").ok().out);
+    assert!(listed.out.lines().count() == 1101 && listed.err.contains("no run record"), "{}", listed.err);
+    assert_eq!(remote("runs list -n 1050").ok().out.lines().count(), 1050);
 }

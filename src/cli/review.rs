@@ -57,7 +57,7 @@ pub struct Listing {
 pub struct Reply {
     /// As `review list` has it
     id: String,
-    /// Give the same answer, for this long, to that agent's requests with that method, host and path, or its calls of that tool
+    /// Give the same answer, for this long, to that agent's requests with that method, host and path, or its calls of that tool, whatever their body, query or arguments
     #[arg(long = "for", value_name = "DURATION", value_parser = parse_duration)]
     lasts: Option<Duration>,
     #[command(flatten)]
@@ -152,7 +152,12 @@ fn answer(Reply { id, lasts, gateway }: Reply, approved: bool) -> Outcome {
             operator::as_user(operator::existing(&state)?, store, |user| user.answer(&id, approved, lasts))?
         }
     };
-    let until = until.map(|until| format!(", and its like until {}", until.strftime("%Y-%m-%d %H:%M:%SZ")));
+    let until = until.map(|until| {
+        format!(
+            ", and its like, whatever the body, query or arguments, until {}",
+            until.strftime("%Y-%m-%d %H:%M:%SZ")
+        )
+    });
     say(format_args!("{} {id}{}", if approved { "approved" } else { "denied" }, until.unwrap_or_default()));
     Ok(ExitCode::SUCCESS)
 }

@@ -93,8 +93,15 @@ impl Permit {
         self.0.progress.lock().unless_released = None;
         self.0.progress.lock().is_cleared_after_read =
             self.ask().is_reviewable() && case.causes.iter().any(|cause| cause == "after_sensitive");
-        let release =
-            Hearing { review: &answered.id, reviewer: Some(&answer.actor), ..case.hearing("release") };
+        // A standing approval lets through what no reviewer saw, so that is kept as a held request's preview is.
+        let is_unseen = answer.until.is_some() && answered.id != case.id;
+        let kept = if is_unseen { self.0.gate.log.keep(&preview) } else { None };
+        let release = Hearing {
+            review: &answered.id,
+            reviewer: Some(&answer.actor),
+            payload_sha256: kept.as_deref(),
+            ..case.hearing("release")
+        };
         self.note(Verdict::Allow, &release).await
     }
 

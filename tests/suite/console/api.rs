@@ -220,3 +220,17 @@ fn runs_from_afar_are_all_listed_and_held_against_the_log() {
     assert!(listed.out.lines().count() == 1101 && listed.err.contains("no run record"), "{}", listed.err);
     assert_eq!(remote("runs list -n 1050").ok().out.lines().count(), 1050);
 }
+
+#[test]
+fn what_leaves_on_a_standing_approval_is_kept() {
+    let lab = Lab::new();
+    let gateway = serve(&lab, "");
+    gateway.curl("https://b.test:PORT/pay -m1 -d to=acme");
+    let case = held(&gateway, &login(&lab, "viewer"));
+    let approve = format!("review approve {} --for 15m --state-dir state", case["id"].as_str().unwrap());
+    assert!(lab.cli(&approve).ok().err.contains("whatever the body"));
+    gateway.curl("https://b.test:PORT/pay -d to=other").ok();
+    let done = lab.event(json!({"event": "done", "path": "/pay", "status": 200}));
+    let payload = lab.cli(&format!("log payload {} --state-dir state", done["id"].as_str().unwrap())).ok();
+    assert!(payload.out.contains("to=other"), "{payload:#?}");
+}

@@ -119,6 +119,25 @@ mod tests {
         );
     }
 
+    #[test]
+    fn a_jwt_is_masked_and_another_of_its_issuer_is_not() {
+        let jwt = |subject: &str, signature: &str| {
+            let claims = format!(r#"{{"iss":"https://login.example.com/?tenant=>>>???","sub":"{subject}"}}"#);
+            let parts = [r#"{"alg":"RS256","typ":"JWT"}"#, &claims, signature];
+            parts.map(|part| BASE64_URL_SAFE.encode(part).replace('=', "")).join(".")
+        };
+        let ours = jwt("gateway", "the signature that only our token has");
+        let other = jwt("cursor", "a proof of quite another kind, 0123456");
+        for secret in [ours.clone(), format!("ghs_1234_{ours}")] {
+            for text in [other.clone(), BASE64_STANDARD.encode(&other)] {
+                assert_eq!(masked(&secret, &text, &[30, 30]), text);
+            }
+            assert_eq!(masked(&secret, &secret, &[30, 30]), "*".repeat(secret.len()));
+            let signature = ours.rsplit('.').next().unwrap();
+            assert_eq!(masked(&secret, signature, &[]), "*".repeat(signature.len()));
+        }
+    }
+
     proptest! {
         #![proptest_config(crate::testing::seeded(200))]
 

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use base64::prelude::{BASE64_STANDARD_NO_PAD, Engine};
+use base64::prelude::{BASE64_STANDARD_NO_PAD, BASE64_URL_SAFE_NO_PAD, Engine};
 
 /// Anything shorter would be found in text that has nothing to do with it.
 const MIN_SECRET: usize = 4;
@@ -82,10 +82,15 @@ fn hash(start: &[u8; MIN_SECRET]) -> usize {
 fn spellings(secret: &str) -> Vec<String> {
     let mut all = vec![secret.into(), hex::encode(secret), hex::encode_upper(secret)];
     all.extend(escapes(secret));
-    all.extend(runs(secret));
     for encoded in base64(secret) {
         all.extend([encoded.replace('+', "-").replace('/', "_"), encoded.replace('/', "\\/")]);
         all.extend(ESCAPES[..2].iter().map(|escape| escaped(&encoded, "+/", *escape)));
+        all.push(encoded);
+    }
+    let unique = unique_part_of_jwt(secret).unwrap_or(secret);
+    all.push(unique.into());
+    all.extend(runs(unique));
+    for encoded in base64(unique) {
         // Lines are 64 or 76 characters long, so one of each two pieces in a row is whole.
         let pieces = encoded.as_bytes().chunks_exact(PIECE).flat_map(str::from_utf8);
         // The first may be no more than the prefix that all of a provider's keys have.
@@ -93,6 +98,20 @@ fn spellings(secret: &str) -> Vec<String> {
         all.extend(pieces.map(String::from).chain([encoded.clone()]));
     }
     all
+}
+
+/// Returns the signature of a signed JWT, or all but the header of an encrypted one. Other tokens of the same issuer
+/// have the same header and many of the same claims, so those are masked only as part of the whole token.
+fn unique_part_of_jwt(secret: &str) -> Option<&str> {
+    let (first, rest) = secret.split_once('.')?;
+    // A vendor may put a prefix before the header.
+    let header = BASE64_URL_SAFE_NO_PAD.decode(first[first.find("eyJ")?..].trim_end_matches('=')).ok()?;
+    memchr::memmem::find(&header, br#""alg""#)?;
+    let unique = match rest.split_once('.')? {
+        (_, signature) if !signature.contains('.') => signature,
+        _ => rest,
+    };
+    (unique.len() >= PIECE).then_some(unique)
 }
 
 type Escape = fn(char) -> String;

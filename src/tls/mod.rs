@@ -3,6 +3,7 @@
 mod authority;
 mod leaves;
 mod listener;
+mod pinned;
 mod stores;
 mod trust;
 mod variables;

@@ -1,11 +1,14 @@
 //! The roots that origins are verified against. There is no way to turn verification off.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
+use rustls::client::WebPkiServerVerifier;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use rustls::{ClientConfig, RootCertStore};
 
+use super::pinned::PinningVerifier;
 use super::with_defaults;
 use crate::os::{self, FileError};
 
@@ -30,7 +33,17 @@ impl Trust {
         if store.is_empty() {
             tracing::warn!("no root certificates were found; install ca-certificates, or pass --upstream-ca");
         }
-        with_defaults(ClientConfig::builder_with_provider).with_root_certificates(store).with_no_client_auth()
+        let store = Arc::new(store);
+        let builder = with_defaults(ClientConfig::builder_with_provider);
+        let provider = builder.crypto_provider().clone();
+        let builder = match WebPkiServerVerifier::builder_with_provider(store.clone(), provider).build() {
+            Ok(by_chain) if !self.extra.is_empty() => {
+                let verifier = PinningVerifier { pinned: self.extra.clone(), by_chain };
+                builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier))
+            }
+            _ => builder.with_root_certificates(store),
+        };
+        builder.with_no_client_auth()
     }
 
     /// What a client should trust: our CA for inspected hosts, and these roots for tunnelled ones.

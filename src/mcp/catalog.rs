@@ -63,15 +63,32 @@ pub async fn each_tool(
     mut params: Json,
     mut visit: impl FnMut(&Json),
 ) -> Result<(), Refusal> {
+    let mut first_page = None;
+    let mut previous_page = None;
     for _ in 0..MAX_PAGES {
         let page = server.ask(Order { method: "tools/list".into(), params: params.clone() }).await?;
-        let page =
-            page.map_err(|_| Refusal::upstream(Failure::Http, "the tool server would not list its tools"))?;
-        page.get("tools").iter().flat_map(|tools| tools.items()).for_each(&mut visit);
-        let Some(cursor) = page.text_at(&["nextCursor"]).filter(|cursor| !cursor.is_empty()) else {
-            return Ok(());
+        // An empty cursor is a cursor like any other, but some servers end a listing with one. Asked for that page,
+        // they refuse, or begin again, or repeat their last page.
+        let may_be_past_the_end = params.text_at(&["cursor"]) == Some("");
+        let page = match page {
+            Ok(page) => page,
+            Err(_) if may_be_past_the_end => return Ok(()),
+            Err(_) => {
+                return Err(Refusal::upstream(Failure::Http, "the tool server would not list its tools"));
+            }
         };
+        let tools = page.get("tools").cloned().unwrap_or_default();
+        let is_repeated = [&first_page, &previous_page].iter().any(|seen| seen.as_ref() == Some(&tools));
+        if may_be_past_the_end && is_repeated {
+            return Ok(());
+        }
+        for tool in tools.items() {
+            visit(tool);
+        }
+        let Some(cursor) = page.text_at(&["nextCursor"]) else { return Ok(()) };
         params.set("cursor", cursor.into());
+        first_page.get_or_insert_with(|| tools.clone());
+        previous_page = Some(tools);
     }
     Err(Refusal::upstream(Failure::Http, format!("the tool server lists over {MAX_PAGES} pages of tools")))
 }
@@ -92,8 +109,36 @@ mod tests {
     impl Askable for Paged {
         async fn ask(&self, order: Order) -> Result<Answer, Refusal> {
             let page = order.params.text_at(&["cursor"]).map_or(1, |cursor| cursor.parse().unwrap());
-            let next = if page < self.0 { (page + 1).to_string() } else { String::new() };
-            Ok(Ok(json(&format!(r#"{{"tools":[{{}}],"nextCursor":"{next}"}}"#))))
+            let next = if page < self.0 { format!(r#""{}""#, page + 1) } else { "null".into() };
+            Ok(Ok(json(&format!(r#"{{"tools":[{{}}],"nextCursor":{next}}}"#))))
+        }
+    }
+
+    const FIRST_PAGE: &str = r#"{"tools":[{"name":"first"}],"nextCursor":""}"#;
+
+    /// It answers the empty cursor of its first page with this page, or else with an error.
+    struct AfterEmptyCursor(Option<&'static str>);
+
+    impl Askable for AfterEmptyCursor {
+        async fn ask(&self, order: Order) -> Result<Answer, Refusal> {
+            let page = if order.params.get("cursor").is_some() { self.0 } else { Some(FIRST_PAGE) };
+            Ok(page.map(json).ok_or(Json::Null))
+        }
+    }
+
+    #[test]
+    fn an_empty_cursor_is_followed_and_may_turn_out_to_be_the_end() {
+        for (next_page, wanted) in [
+            (Some(r#"{"tools":[{"name":"second"}]}"#), 2),
+            (Some(r#"{"tools":[{"name":"second"}],"nextCursor":""}"#), 2),
+            (Some(FIRST_PAGE), 1),
+            (Some(r#"{"tools":[],"nextCursor":""}"#), 1),
+            (None, 1),
+        ] {
+            let mut tools = 0;
+            let server = AfterEmptyCursor(next_page);
+            each_tool(&server, json("{}"), |_| tools += 1).now_or_never().unwrap().unwrap();
+            assert_eq!(tools, wanted, "{next_page:?}");
         }
     }
 

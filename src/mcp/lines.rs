@@ -53,6 +53,14 @@ impl Line {
         memmem::find(&self.bytes, br#""method""#).is_some()
     }
 
+    /// Whether a line that cannot be read may have been an answer. Any other is stray output, such as a build's.
+    pub fn may_be_an_answer(&self) -> bool {
+        let has = |key: &[u8]| memmem::find(&self.bytes, key).is_some();
+        let is_an_object = self.bytes.trim_ascii_start().starts_with(b"{");
+        let has_outcome = has(br#""result""#) || has(br#""error""#);
+        (self.is_cut && is_an_object) || (has(br#""jsonrpc""#) && has_outcome)
+    }
+
     /// So that whoever waits for an answer to what cannot be read gets one. An id stands before all that is nested, or
     /// after it.
     pub fn likely_id(&self) -> Json {
@@ -71,6 +79,20 @@ impl Line {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[tokio::test]
+    async fn stray_output_is_not_taken_for_a_lost_answer() {
+        for (text, wanted) in [
+            ("Compiling demo v0.1.0", false),
+            (r#"{"level":"error","message":"retrying"}"#, false),
+            (r#"received {"jsonrpc":"2.0","id":1,"method":"tools/call"}"#, false),
+            (r#"50%{"jsonrpc":"2.0","id":1,"result":{}}"#, true),
+            (r#"{"jsonrpc":"2.0","result":{"#, true),
+        ] {
+            let line = Line::read(&mut text.as_bytes(), 2000).await.unwrap().unwrap();
+            assert_eq!(line.may_be_an_answer(), wanted, "{text}");
+        }
+    }
 
     #[tokio::test]
     async fn a_long_line_is_cut_and_keeps_its_id_and_the_next_is_whole() {

@@ -24,7 +24,7 @@ use crate::policy::{Reason, Refusal, ToolGrant};
 const MAX_IN_FLIGHT: usize = 64;
 const FOR_ROOM: Duration = Duration::from_secs(2);
 const QUEUE: usize = 32;
-/// Junk may be a stray line of the server's log, or it may have been the answer.
+/// How long calls may still take after a line that looks like an answer, but cannot be read and names no call.
 const AFTER_JUNK: Duration = Duration::from_secs(5);
 /// Far from the numbers that a server gives its own requests.
 const FIRST_NUMBER: i64 = 1_000_000;
@@ -225,7 +225,7 @@ impl Process {
         };
         let Some(messages) = messages else {
             let refusal = if line.is_cut { self.guard.oversized() } else { self.junk_refusal() };
-            if !self.settle(&line.likely_id(), Err(refusal)) {
+            if !self.settle(&line.likely_id(), Err(refusal)) && line.may_be_an_answer() {
                 self.junk.notify_waiters();
             }
             return;

@@ -93,12 +93,50 @@ impl<'a> Redacting<'a> {
 
 /// From every string and key, so that a model is told nothing that a person who reads along would miss.
 pub fn remove_hidden(value: &mut Json) {
-    value.visit(&mut |value| match value {
+    clean(value, Place::Prose);
+}
+
+/// What a part of a server's JSON is to the model that reads it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Place {
+    Prose,
+    /// The keys here are the names of a schema's properties, and not its keywords.
+    Properties,
+    /// A value of a schema that the model must send back exactly as it is.
+    Literal,
+}
+
+fn clean(value: &mut Json, place: Place) {
+    match value {
+        Json::Text(text) if place == Place::Literal && !text.contains(can_hide_text) => {}
         Json::Text(text) => *text = visible(text),
-        // Mended, such a key could become a second one of a key that was judged.
-        Json::Object(fields) => fields.retain(|(key, _)| visible(key) == *key),
+        Json::List(items) => {
+            for item in items {
+                clean(item, place);
+            }
+        }
+        Json::Object(fields) => {
+            // Mended, such a key could become a second one of a key that was judged.
+            fields.retain(|(key, _)| visible(key) == *key);
+            for (key, value) in fields {
+                let inner = match (place, key.as_str()) {
+                    (Place::Literal, _) | (Place::Prose, "const" | "default" | "enum") => Place::Literal,
+                    (Place::Prose, "properties" | "$defs" | "definitions") => Place::Properties,
+                    _ => Place::Prose,
+                };
+                clean(value, inner);
+            }
+        }
         _ => {}
-    });
+    }
+}
+
+/// Whether an invisible character could spell out or conceal words. Line endings and separators cannot, nor can the
+/// joiners and selectors that emoji and some scripts are written with.
+fn can_hide_text(c: char) -> bool {
+    let is_harmless = (c.is_ascii_control() && !matches!(c, '\x08' | '\x1b'))
+        || matches!(c, '\u{200c}' | '\u{200d}' | '\u{fe0e}' | '\u{fe0f}');
+    json::is_hidden(c) && !is_harmless
 }
 
 pub fn visible(text: &str) -> String {
@@ -125,6 +163,20 @@ mod tests {
     fn only_what_cannot_be_seen_is_removed() {
         let text = "a\u{200b}\u{202e}\u{e0041}\u{fe0f}\u{3164}\u{85}\0\r\x1b[8mb\x1b[0m\n\té 語 😀";
         assert_eq!(visible(text), "ab\n\té 語 😀");
+    }
+
+    #[test]
+    fn the_values_of_a_schema_stay_as_they_are_unless_they_hide_text() {
+        let schema = |prose: &str, tag: &str| {
+            let text = format!(
+                r#"{{"properties":{{"default":{{"description":"a{prose}","default":"\r\n",
+                    "enum":["\r\n","\u2764\ufe0f","b{tag}"]}}}}}}"#
+            );
+            Json::read(text.as_bytes()).unwrap()
+        };
+        let mut cleaned = schema("\u{200d}", "\u{e0041}");
+        remove_hidden(&mut cleaned);
+        assert_eq!(cleaned, schema("", ""));
     }
 
     #[test]

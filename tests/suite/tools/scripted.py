@@ -24,7 +24,7 @@ def answer(line):
     if message["method"] == "resources/list":
         result = {"resources": [{"uri": "doc://open/a"}, {"uri": "doc://shut/a"}]}
     if params.get("name") == "junk":
-        return "Traceback (most recent call last):"
+        return '{"jsonrpc":"2.0","result":Traceback (most recent call last):'
     if params.get("name") in TRICKS:
         result = {"content": [{"type": "text", "text": TRICKS[params["name"]](**params.get("arguments", {}))}]}
     return json.dumps({"jsonrpc": "2.0", "id": message["id"], "result": result})

@@ -10,7 +10,9 @@ use bytes::Bytes;
 use http::Version;
 use http_body_util::BodyExt;
 use hyper::body::{Body, Frame, Incoming, SizeHint};
+use tokio::sync::oneshot;
 
+use super::Remains;
 use crate::gate::{Permit, Refused};
 use crate::os::root_cause;
 use crate::policy::{Reason, Refusal};
@@ -25,6 +27,8 @@ pub struct Intake {
     version: Version,
     permit: Permit,
     size: u64,
+    /// The beginning of the body so far, and who gets it with the unread rest when this is dropped.
+    handback: Option<(Remains, oneshot::Sender<Remains>)>,
 }
 
 /// Dropping an unfinished HTTP/2 upload resets its stream, and curl then throws away the answer that says why.
@@ -39,13 +43,26 @@ pub fn discard_upload(mut body: Incoming, version: Version) {
 
 impl Intake {
     pub fn new(body: Incoming, version: Version, permit: &Permit) -> Self {
-        Self { unread: VecDeque::new(), body: Some(body), version, permit: permit.clone(), size: 0 }
+        Self {
+            unread: VecDeque::new(),
+            body: Some(body),
+            version,
+            permit: permit.clone(),
+            size: 0,
+            handback: None,
+        }
     }
 
     pub fn of_bytes(body: Bytes, permit: &Permit) -> Self {
         let size = body.len() as u64;
         let unread = body.chunks(PIECE).map(|piece| Frame::data(body.slice_ref(piece))).collect();
-        Self { unread, body: None, version: Version::default(), permit: permit.clone(), size }
+        Self { unread, body: None, version: Version::default(), permit: permit.clone(), size, handback: None }
+    }
+
+    pub fn hand_back_remains(&mut self) -> oneshot::Receiver<Remains> {
+        let (sender, receiver) = oneshot::channel();
+        self.handback = Some((Remains::new(None), sender));
+        receiver
     }
 
     fn count(&mut self, frame: hyper::Result<Frame<Bytes>>) -> Result<Frame<Bytes>, Refusal> {
@@ -56,6 +73,9 @@ impl Intake {
                 }
                 _ => Refusal::new(Reason::ClientClosed, "the client left before its request was whole"),
             })?;
+        if let (Some((remains, _)), Some(piece)) = (&mut self.handback, frame.data_ref()) {
+            remains.note(piece);
+        }
         self.size += frame.data_ref().map_or(0, Bytes::len) as u64;
         self.permit.check_upload(self.size).map(|()| frame)
     }
@@ -63,7 +83,14 @@ impl Intake {
 
 impl Drop for Intake {
     fn drop(&mut self) {
-        self.body.take().into_iter().for_each(|body| discard_upload(body, self.version));
+        let mut unread = self.body.take();
+        if let Some((mut remains, sender)) = self.handback.take() {
+            remains.unread = unread;
+            unread = sender.send(remains).err().and_then(|unwanted| unwanted.unread);
+        }
+        if let Some(body) = unread {
+            discard_upload(body, self.version);
+        }
     }
 }
 

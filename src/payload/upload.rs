@@ -12,11 +12,12 @@ use http::request::Parts;
 use http_body_util::BodyExt;
 use http_body_util::combinators::UnsyncBoxBody;
 use hyper::body::{Body, Frame, Incoming, SizeHint};
+use tokio::sync::oneshot;
 use tokio::time::timeout;
 
 use super::intake::Intake;
 use super::spool::Spool;
-use super::{HOLD, Scanning, Sifted, grpc, head, model_request, unless_stalled};
+use super::{HOLD, Remains, Scanning, Sifted, grpc, head, model_request, unless_stalled};
 use crate::gate::{Held, Permit, Refused};
 use crate::policy::{OnSecret, Refusal, model_api};
 use crate::scan::{self, Coding, Unscannable};
@@ -45,6 +46,11 @@ impl Upload {
     pub fn of_bytes(body: Bytes, permit: &Permit) -> Self {
         let intake = (!body.is_empty()).then(|| Intake::of_bytes(body, permit).into());
         Self { permit: permit.clone(), intake, held: None, rest: None, trailers: None, is_sized: true }
+    }
+
+    /// Asks for what is left of the body once the upload is dropped. It must be called before `clear`.
+    pub fn hand_back_remains(&mut self) -> Option<oneshot::Receiver<Remains>> {
+        self.intake.as_mut().map(|intake| intake.hand_back_remains())
     }
 
     /// Scans the request, and waits for a reviewer if it must. Until this has returned, the body is empty.

@@ -7,7 +7,8 @@ use http_body_util::BodyExt;
 use percent_encoding::percent_decode;
 
 use super::{Response, problem};
-use crate::gate::Permit;
+use crate::gate::{Permit, Refused};
+use crate::payload::Remains;
 use crate::policy::{Reason, RefPattern, Refusal};
 use crate::upstream::Metered;
 
@@ -78,27 +79,69 @@ pub async fn check(
         format!("only {} may be pushed", names.join(", "))
     };
     let refusal = refusal(format!("{rule}; to allow more, change `git_push` or --git-push"));
-    let is_git = head
-        .headers
-        .get(USER_AGENT)
-        .is_some_and(|agent| agent.as_bytes().to_ascii_lowercase().windows(4).any(|word| word == b"git/"));
-    if !is_git || !commands.capabilities.contains("report-status") {
+    if !is_from_git(head) || !commands.capabilities.contains("report-status") {
         return Err(refusal);
     }
-    let mut response = problem::refusal(&permit.refuse(refusal));
+    let refused = permit.refuse(refusal);
     // git reads no answer until it has sent its pack, and none that is not a 200.
     while let Some(Ok(_)) = body.frame().await {}
     let reason = |update| {
         if is_allowed(update) { "egressd: refused with the rest".into() } else { format!("egressd: {rule}") }
     };
-    let report = commands.report(reason);
+    Ok(Some(report_response(&refused, commands.report(reason))))
+}
+
+/// Whether this is the request with which git itself sends a push.
+pub fn is_push_by_git(head: &Parts) -> bool {
+    head.method == Method::POST && is_from_git(head) && is_push(head)
+}
+
+/// Whether a push that was refused for this reason has certainly changed no ref, and deserves to be read to its end.
+pub fn can_report(refused: &Refused) -> bool {
+    matches!(
+        refused.refusal.reason,
+        Reason::MethodNotAllowed
+            | Reason::PathNotAllowed
+            | Reason::UploadTooLarge
+            | Reason::BudgetSpent
+            | Reason::SecretFound
+            | Reason::KeyNotAllowed
+            | Reason::SensitiveRead
+            | Reason::Unscannable
+            | Reason::ReviewPending
+            | Reason::ReviewDenied
+    )
+}
+
+/// Rejects each ref of a refused push with the reason. After a 403, git would show no reason and say
+/// "Everything up-to-date".
+pub async fn report_refusal(refused: Refused, remains: Remains) -> Result<Response, Refused> {
+    let report = match parse(&remains.drain().await) {
+        // git probes with an empty list before a large push, and names its refs only if that gets a 200.
+        Some(commands) if commands.updates.is_empty() => Vec::new(),
+        Some(commands) if commands.capabilities.contains("report-status") => {
+            let reason = format!("egressd: {}", refused.refusal.detail.replace(char::is_control, " "));
+            commands.report(|_| reason.clone())
+        }
+        _ => return Err(refused),
+    };
+    Ok(report_response(&refused, report))
+}
+
+fn report_response(refused: &Refused, report: Vec<u8>) -> Response {
+    let mut response = problem::refusal(refused);
     *response.status_mut() = StatusCode::OK;
     response
         .headers_mut()
         .insert(CONTENT_TYPE, HeaderValue::from_static("application/x-git-receive-pack-result"));
     response.headers_mut().insert(CONTENT_LENGTH, report.len().into());
     problem::set_body(&mut response, report.into());
-    Ok(Some(response))
+    response
+}
+
+fn is_from_git(head: &Parts) -> bool {
+    let agent = head.headers.get(USER_AGENT);
+    agent.is_some_and(|agent| agent.as_bytes().to_ascii_lowercase().windows(4).any(|word| word == b"git/"))
 }
 
 /// By any sign that a server might go by.

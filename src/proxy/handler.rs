@@ -2,19 +2,26 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use http::header::CONNECTION;
 use http::{HeaderValue, Method, Request, StatusCode, Version};
 use hyper::body::{Body, Incoming};
 use parking_lot::Mutex;
+use tokio::sync::oneshot;
+use tokio::time::timeout;
 
 use super::quiet::Connected;
 use super::tunnel::Tunnel;
-use super::{Connection, Response, forward, internal, login, parse, problem, sandbox};
+use super::{Connection, Response, forward, git, internal, login, parse, problem, sandbox};
 use crate::audit::{Kind, Subject};
 use crate::gate::{Permit, Refused};
+use crate::payload::Remains;
 use crate::policy::{Ask, Destination, Reason, Refusal, Scheme};
 use crate::{mcp, payload, upstream};
+
+/// How long the connection to an origin may take to let go of an upload that was refused on the way.
+const HANDBACK_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub struct Handler {
     pub connection: Arc<Connection>,
@@ -112,11 +119,16 @@ impl Handler {
             }
             Err(refused) => {
                 let (head, body) = request.into_parts();
+                if git::is_push_by_git(&head) && git::can_report(&refused) {
+                    let report = Box::pin(git::report_refusal(refused, Remains::new(Some(body)))).await?;
+                    return Ok((report, None));
+                }
                 payload::discard_upload(body, head.version);
                 return Err(refused);
             }
         };
         let (connection, proxy) = (&self.connection, &self.connection.proxy);
+        let mut remains_of_push = None;
         let result = match (permit.ask(), &permit.entry().terms.mcp) {
             (Ask::Connect(destination), _) => Box::pin(Tunnel::open(&proxy.upstream, &permit, destination))
                 .await
@@ -136,11 +148,20 @@ impl Handler {
             }
             (_, None) => {
                 let (head, body) = request.into_parts();
-                let body = (body.size_hint().exact(), payload::Upload::new(body, &head, &permit));
-                forward::forward(connection, &permit, head, body).await
+                let size = body.size_hint().exact();
+                let mut upload = payload::Upload::new(body, &head, &permit);
+                if git::is_push_by_git(&head) {
+                    remains_of_push = upload.hand_back_remains();
+                }
+                forward::forward(connection, &permit, head, (size, upload)).await
             }
         };
-        let result = result.map_err(|refusal| permit.refuse(refusal));
+        let result = match (result.map_err(|refusal| permit.refuse(refusal)), remains_of_push) {
+            (Err(refused), Some(remains)) if git::can_report(&refused) => {
+                Box::pin(report_refused_push(refused, remains)).await.map(|report| (report, None))
+            }
+            (result, _) => result,
+        };
         permit.record_status(result.as_ref().map_or_else(problem::status, |(response, _)| response.status()));
         result
     }
@@ -163,5 +184,15 @@ impl Handler {
         let destination = self.inside.as_ref().map(|(_, destination)| destination);
         let (host, port) = destination.map(|destination| (&destination.host, destination.port)).unzip();
         self.connection.client.refuse(kind, Subject { host, port, ..Subject::default() }, refusal).await
+    }
+}
+
+async fn report_refused_push(
+    refused: Refused,
+    remains: oneshot::Receiver<Remains>,
+) -> Result<Response, Refused> {
+    match timeout(HANDBACK_TIMEOUT, remains).await {
+        Ok(Ok(remains)) => git::report_refusal(refused, remains).await,
+        _ => Err(refused),
     }
 }

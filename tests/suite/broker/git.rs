@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::{SECRET, bearer, configure, last_authorization};
-use crate::lab::{Ran, Rig, Runtime};
+use crate::lab::{Ran, Rig, Runtime, TOKEN};
 
 const CLONE: &str = "git clone -q https://a.test:PORT/git/repo.git 2>&1; cd repo
     git config user.name agent; git config user.email agent@example.com
@@ -64,6 +64,35 @@ fn only_the_named_branches_can_be_pushed_and_git_says_why() {
     .ok();
     assert_eq!(refs(&rig), "refs/heads/agent/a/b=large\nrefs/heads/agent/old=large\nrefs/heads/main=first\n");
     assert_eq!(last_authorization(&rig), bearer());
+}
+
+#[test]
+fn git_shows_the_reason_for_any_refusal_of_a_push() {
+    let leak = format!("echo {TOKEN} >z-leak; git add .; git commit -qm leak");
+    let small = "git reset -q --hard HEAD~; git commit -qm small --allow-empty";
+    for (keys, change, words) in [
+        ("", format!("{small}; {leak}"), "github"),
+        ("", leak.clone(), "github"),
+        ("max_upload = '2MiB'", "true".into(), "max_upload"),
+        ("paths = ['/git/repo.git/info/refs', '/git/repo.git/git-upload-pack']", small.into(), "path"),
+        ("paths = ['/git/repo.git/info/refs', '/git/repo.git/git-upload-pack']", "true".into(), "path"),
+    ] {
+        let rig = rig("['agent/*']");
+        rig.write("allow.toml", rig.allow("a.test", keys));
+        let before = refs(&rig);
+        let pushes = ["HTTP/1.1", "HTTP/2"].map(|version| {
+            format!("if git -c http.version={version} push origin HEAD:main; then exit 9; fi 2>&1\n")
+        });
+        let ran = rig.run("", &format!("{CLONE}\n{change}\n{}", pushes.concat())).ok();
+        let reports = ran.out.lines().filter(|line| {
+            line.contains("[remote rejected] HEAD -> main (egressd: ") && line.to_lowercase().contains(words)
+        });
+        assert_eq!(reports.count(), 2, "{keys} {change}: {ran:#?}");
+        assert!(!ran.out.contains("up-to-date"), "{ran:#?}");
+        assert_eq!(refs(&rig), before);
+        let pushed = rig.origin.seen().into_iter().filter(|seen| seen.target.ends_with("/git-receive-pack"));
+        assert!(pushed.filter_map(|seen| seen.body).all(|body| body == "0000"));
+    }
 }
 
 #[test]

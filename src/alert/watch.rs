@@ -116,7 +116,10 @@ impl Watch {
             self.count_denial(sighting);
         }
         if let Some(outcome) = event.outcome {
-            self.weigh([0, outcome.bytes_out.saturating_sub(outcome.bytes_weighed)], sighting);
+            // The path was weighed with the decision.
+            let path = event.subject.path.map_or(0, str::len) as u64;
+            let head = outcome.head_bytes_out.unwrap_or(0).saturating_sub(path);
+            self.weigh([0, head + outcome.bytes_out.saturating_sub(outcome.bytes_weighed)], sighting);
         } else if event.verdict == Some(Verdict::Allow) {
             self.weigh([1, event.subject.path.map_or(0, str::len) as u64], sighting);
         }

@@ -20,6 +20,9 @@ pub struct Outcome {
     /// Those of them that the alerts were told of while they passed.
     #[serde(skip)]
     pub bytes_weighed: u64,
+    /// The size of a request's method, target, headers and trailers, which `bytes_out` leaves out.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub head_bytes_out: Option<u64>,
     pub bytes_in: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub body_sha256: Option<String>,

@@ -58,6 +58,7 @@ pub struct Record {
     pub rule: Option<String>,
     pub status: Option<u16>,
     pub bytes_out: Option<u64>,
+    pub head_bytes_out: Option<u64>,
     pub bytes_in: Option<u64>,
     pub ms: Option<u64>,
     pub address: Option<IpAddr>,

@@ -60,7 +60,8 @@ pub fn main(args: Args) -> Outcome {
 
 fn describe(record: &Record, in_colour: bool) -> String {
     let text = |field: &Option<String>| inert(field.as_deref().unwrap_or_default());
-    let traffic = record.bytes_out.zip(record.bytes_in).zip(record.ms);
+    let sent = record.bytes_out.map(|body| body.saturating_add(record.head_bytes_out.unwrap_or(0)));
+    let traffic = sent.zip(record.bytes_in).zip(record.ms);
     let words = [
         record.alert.clone().or(record.action.clone()),
         [&record.method, &record.qtype, &record.protocol, &record.change, &record.outcome]

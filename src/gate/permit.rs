@@ -118,7 +118,9 @@ impl Permit {
         self.0.check_reads(progress)?;
         progress.has_left = true;
         let spend = |budget| self.0.account().sent.spend(size as u64, more, budget, Instant::now());
-        progress.upload_budget.map_or(Ok(()), spend)
+        progress.upload_budget.map_or(Ok(()), spend)?;
+        *progress.outcome.head_bytes_out.get_or_insert(0) += size as u64;
+        Ok(())
     }
 
     /// Spends nothing.

@@ -80,6 +80,21 @@ fn subagents_share_their_parents_counts_and_its_block() {
 }
 
 #[test]
+fn bytes_in_queries_and_headers_add_up_to_a_spike() {
+    let lab = Lab::new();
+    let fixtures = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/v1/watch-state");
+    Ran::of(lab.program("cp").args(["-r", fixtures, "state"])).ok();
+    let gateway = serve(&lab, "spike = { min_bytes = '100KiB' }");
+    let filler = "word ".repeat(6000);
+    let request =
+        format!("GET http://a.test:PORT/?{} HTTP/1.1\r\nX-Note: {filler}\r\n\r\n", filler.replace(' ', "+"));
+    eventually(|| {
+        gateway.ask(&request).ok();
+        raised(&lab, "spike").iter().any(|alert| alert["detail"].to_string().contains("bytes"))
+    });
+}
+
+#[test]
 fn a_tunnel_spikes_against_a_stored_baseline_while_it_is_still_open() {
     let lab = Lab::new();
     let fixtures = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/v1/watch-state");

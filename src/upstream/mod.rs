@@ -48,6 +48,8 @@ use resolver::Resolver;
 
 /// A model may think for ten minutes before its first byte. Once a response has begun, there is no limit.
 const RESPONSE_HEAD_TIMEOUT: Duration = Duration::from_mins(30);
+/// On how many connections a request is tried, while the origin turns it away unprocessed.
+const MAX_ATTEMPTS: usize = 3;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Settings {
@@ -130,35 +132,43 @@ impl Upstream {
             }))
         };
 
-        // An origin may close an idle connection just as it is used. What is safe to repeat gets a new one.
-        if let Some(mut lease) = self.pool.take(permit, asked) {
-            let spare = spare_copy(&request, permit);
-            match lease.send(asked, request).await {
-                Ok(response) => return respond(response, lease),
-                Err(mut failed) => {
-                    match failed.take_message().or(spare.filter(|_| !failed.error().is_parse())) {
-                        Some(again) => request = again,
-                        None => return Err(origin::failure(asked, failed.error())),
-                    }
+        let mut pooled = self.pool.take(permit, asked);
+        let mut attempts = 0;
+        loop {
+            attempts += 1;
+            let is_reused = pooled.is_some();
+            let mut lease = match pooled.take() {
+                Some(lease) => lease,
+                None => {
+                    let dial = async { self.connector.handshake(asked, self.route(permit).await?).await };
+                    let origin: Origin = Box::pin(dial).await?;
+                    self.pool.adopt(permit, asked, origin)
                 }
+            };
+            // An origin may close an idle connection just as it is used. What is safe to repeat gets a new one.
+            let is_safe_to_repeat =
+                is_reused && request.method().is_idempotent() && request.body().is_end_stream();
+            let spare = if is_safe_to_repeat || lease.is_http2() { spare_copy(&mut request)? } else { None };
+            let mut failed = match lease.send(asked, request).await {
+                Ok(response) => return respond(response, lease),
+                Err(failed) => failed,
+            };
+            let may_repeat =
+                origin::is_unprocessed(failed.error()) || (is_safe_to_repeat && !failed.error().is_parse());
+            let unsent = failed.take_message().filter(|_| is_reused || lease.is_http2());
+            match unsent.or(spare.filter(|_| may_repeat)) {
+                Some(again) if attempts < MAX_ATTEMPTS => request = again,
+                _ => return Err(origin::failure(asked, failed.error())),
             }
-        }
-        let origin = Box::pin(async { self.connector.handshake(asked, self.route(permit).await?).await });
-        let origin: Origin = origin.await?;
-        let mut lease = self.pool.adopt(permit, asked, origin);
-        match lease.send(asked, request).await {
-            Ok(response) => respond(response, lease),
-            Err(failed) => Err(origin::failure(asked, failed.error())),
         }
     }
 }
 
-fn spare_copy(request: &Request<Metered>, permit: &Permit) -> Option<Request<Metered>> {
-    (request.method().is_idempotent() && request.body().is_end_stream()).then(|| {
-        let mut copy = Request::new(Metered::empty(permit));
-        *copy.method_mut() = request.method().clone();
-        *copy.uri_mut() = request.uri().clone();
-        *copy.headers_mut() = request.headers().clone();
-        copy
-    })
+fn spare_copy(request: &mut Request<Metered>) -> Result<Option<Request<Metered>>, Refusal> {
+    let Some(body) = request.body_mut().spare()? else { return Ok(None) };
+    let mut copy = Request::new(body);
+    *copy.method_mut() = request.method().clone();
+    *copy.uri_mut() = request.uri().clone();
+    *copy.headers_mut() = request.headers().clone();
+    Ok(Some(copy))
 }

@@ -160,6 +160,15 @@ pub fn failure(asked: &policy::Request, error: &(dyn std::error::Error + 'static
     Refusal::upstream(Failure::Http, format!("no response from {}: {}", asked.destination, root_cause(error)))
 }
 
+/// Whether the origin has said that it did not act on a request, in either of the ways of RFC 9113, section 8.7.
+/// h2 fails a stream with the origin's GOAWAY only if the stream is past the last one that the frame names.
+pub fn is_unprocessed(error: &hyper::Error) -> bool {
+    let cause = std::error::Error::source(error).and_then(|cause| cause.downcast_ref::<h2::Error>());
+    cause.is_some_and(|cause| {
+        cause.is_remote() && (cause.is_go_away() || cause.reason() == Some(h2::Reason::REFUSED_STREAM))
+    })
+}
+
 async fn start_http1(stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static) -> hyper::Result<Sender> {
     let (sender, connection) = http1::Builder::new()
         .preserve_header_case(true)

@@ -79,6 +79,10 @@ impl Lease {
         origin.send(asked, request).await
     }
 
+    pub fn is_http2(&self) -> bool {
+        self.taken.as_ref().is_some_and(|(_, origin)| matches!(origin.sender, Sender::Http2(..)))
+    }
+
     pub fn relay(&self) -> Option<&Relay> {
         self.taken.as_ref()?.1.relay.as_ref()
     }

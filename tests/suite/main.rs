@@ -36,6 +36,7 @@ mod quiet;
 mod records;
 mod replicas;
 mod resolver;
+mod retries;
 mod rollout;
 mod runtimes;
 mod sandbox;

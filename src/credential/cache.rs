@@ -12,6 +12,8 @@ const MAX_MARGIN: SignedDuration = SignedDuration::from_secs(30);
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
 const MAX_PAUSE: Duration = Duration::from_secs(30);
 const MAX_PAUSE_ASKED_FOR: Duration = Duration::from_mins(15);
+/// An agent may be able to provoke a 401, and must not be able to flood the source that way.
+const BETWEEN_REJECTIONS: Duration = Duration::from_secs(30);
 
 pub struct Cache<T> {
     /// The wall clock, since the monotonic one stands still while a machine sleeps.
@@ -19,6 +21,8 @@ pub struct Cache<T> {
     lease: ArcSwapOption<Lease<T>>,
     /// Locked for as long as a fetch takes.
     turn: Arc<Mutex<Option<Setback>>>,
+    /// When a value was last renewed because an origin had rejected it.
+    last_rejection: ArcSwapOption<Timestamp>,
 }
 
 pub struct Minted<T> {
@@ -50,7 +54,12 @@ type Turn = OwnedMutexGuard<Option<Setback>>;
 
 impl<T: Clone + Send + Sync + 'static> Cache<T> {
     pub fn new(clock: fn() -> Timestamp) -> Arc<Self> {
-        Arc::new(Self { clock, lease: ArcSwapOption::empty(), turn: Arc::default() })
+        Arc::new(Self {
+            clock,
+            lease: ArcSwapOption::empty(),
+            turn: Arc::default(),
+            last_rejection: ArcSwapOption::empty(),
+        })
     }
 
     /// Only a caller that finds nothing valid waits. `mint` runs as a task, so it outlives one that gives up.
@@ -79,6 +88,28 @@ impl<T: Clone + Send + Sync + 'static> Cache<T> {
                 renewal.await.map_err(|_| "the gateway is stopping")?
             }
         }
+    }
+
+    /// Renews a value that an origin has rejected, unless it has been replaced since. If that fails, it stays in use.
+    pub async fn renew_rejected<F>(
+        self: &Arc<Self>,
+        is_rejected: impl FnOnce(&T) -> bool,
+        mint: impl FnOnce(Timestamp) -> F,
+    ) where
+        F: Future<Output = Result<Minted<T>, Fault>> + Send + 'static,
+    {
+        let turn = self.turn.clone().lock_owned().await;
+        let now = (self.clock)();
+        let is_too_soon = self
+            .last_rejection
+            .load_full()
+            .is_some_and(|last| now.duration_since(*last).unsigned_abs() < BETWEEN_REJECTIONS);
+        let is_paused = turn.as_ref().is_some_and(|setback| !setback.is_over(now));
+        if is_too_soon || is_paused || !self.last().is_some_and(|value| is_rejected(&value)) {
+            return;
+        }
+        self.last_rejection.store(Some(Arc::new(now)));
+        let _ = tokio::spawn(self.clone().renew(turn, now, mint(now))).await;
     }
 
     /// Valid or not.

@@ -23,7 +23,7 @@ use std::path::PathBuf;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use http::{HeaderName, HeaderValue};
 
-pub use aws::{Aws, KeySource, Scope};
+pub use aws::{Aws, ClientScope, KeySource, Scope};
 pub use command::Command;
 pub use github::GitHubApp;
 pub use held::catalog_of;

@@ -98,6 +98,11 @@ impl Supply {
         loan.map_err(|cause| self.credential.blame(&cause))
     }
 
+    /// Mints a token in the place of one that an origin has rejected. A stored secret is read anew in any case.
+    pub async fn renew_rejected(self: &Arc<Self>, rejected: &Arc<Loan>) {
+        self.minted.renew_rejected(|loan| Arc::ptr_eq(loan, rejected), |now| self.clone().mint(now)).await;
+    }
+
     /// Those of the secret that it last lent. It fetches none for this.
     pub fn needles_in_use(&self) -> Option<Arc<Needles>> {
         let read = || self.last_read.load().as_ref().map(|last| last.loan.clone());

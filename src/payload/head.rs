@@ -7,7 +7,7 @@ use http::request::Parts;
 use http::{HeaderMap, HeaderName, HeaderValue};
 
 use crate::gate::Permit;
-use crate::policy::{Refusal, Request, is_credential};
+use crate::policy::{Refusal, Request, is_credential, is_login_header};
 use crate::scan::blot;
 
 const HIDDEN: &[u8] = b"[hidden]";
@@ -75,7 +75,9 @@ pub fn shown(permit: &Permit, head: &Parts) -> Vec<u8> {
         .into_iter()
         .rev()
         .for_each(|value| drop(target.splice(value, HIDDEN.iter().copied())));
-    let is_hidden = |name: &HeaderName| is_forwarded(permit, name) || is_credential(name.as_str());
+    let is_hidden = |name: &HeaderName| {
+        is_forwarded(permit, name) || is_credential(name.as_str()) || is_login_header(name.as_str())
+    };
     [head.method.as_str().as_bytes(), b" ", &target, b"\n", &lines(&head.headers, is_hidden), b"\n"].concat()
 }
 
@@ -124,7 +126,7 @@ fn screen_headers(permit: &Permit, headers: &mut HeaderMap) -> Result<(), Refusa
 
 /// In a rollout nothing is stripped, and what would have been is no finding.
 fn is_forwarded(permit: &Permit, name: &HeaderName) -> bool {
-    permit.entry().terms.forwards(name.as_str()) || (!permit.is_enforced() && is_credential(name.as_str()))
+    permit.entry().terms.forwards(name.as_str()) || (!permit.is_enforced() && is_login_header(name.as_str()))
 }
 
 /// `forward_headers` names query parameters too.

@@ -26,17 +26,47 @@ impl Terms {
 /// The names of those that pass only if `forward_headers` has them.
 pub fn needing_leave(headers: &HeaderMap) -> Vec<String> {
     let names = headers.keys().map(HeaderName::as_str);
-    names.filter(|name| is_credential(name) || is_override(name)).map(String::from).collect()
+    names.filter(|name| is_login_header(name) || is_override(name)).map(String::from).collect()
 }
 
-/// With a key of its own, an agent could upload to somebody else's account on an allowed API.
+/// Whether a header, a variable or a setting of this name is likely to hold a secret.
 pub fn is_credential(name: &str) -> bool {
-    let is_telling = |word: &str| {
-        CREDENTIAL_WORDS.contains(&word) || CREDENTIAL_ENDINGS.iter().any(|ending| word.ends_with(ending))
+    name.split(['-', '_', '.']).any(is_credential_word) && !is_known_to_be_no_credential(name)
+}
+
+/// Whether a request header of this name opens an account. With a key of its own, an agent could upload to somebody
+/// else's account on an allowed API.
+pub fn is_login_header(name: &str) -> bool {
+    let mut previous = "";
+    let mut has_login_word = false;
+    for word in name.split(['-', '_', '.']) {
+        has_login_word |= is_login_word(previous, word);
+        previous = word;
+    }
+    let is_exempt = is_known_to_be_no_credential(name)
+        || is_listed(NOT_LOGINS, name)
+        || COPIES_OF_DATA.iter().any(|start| name.starts_with(start));
+    is_listed(OTHER_LOGINS, name) || (has_login_word && !is_exempt)
+}
+
+fn is_credential_word(word: &str) -> bool {
+    CREDENTIAL_WORDS.contains(&word) || CREDENTIAL_ENDINGS.iter().any(|ending| word.ends_with(ending))
+}
+
+/// `previous` is the word before `word` in a header's name, which may say what a key or a token is for.
+fn is_login_word(previous: &str, word: &str) -> bool {
+    let purpose = match word.strip_suffix("key").or(word.strip_suffix("token")) {
+        Some("") => previous,
+        joined => joined.unwrap_or_default(),
     };
-    name.split(['-', '_', '.']).any(is_telling)
-        && !is_listed(NOT_CREDENTIALS, name)
-        && !ABOUT_OBJECTS.iter().any(|start| name.starts_with(start))
+    let is_telling = is_credential_word(word)
+        || LOGIN_WORDS.contains(&word)
+        || LOGIN_ENDINGS.iter().any(|ending| word.ends_with(ending));
+    is_telling && !OTHER_PURPOSES.contains(&purpose)
+}
+
+fn is_known_to_be_no_credential(name: &str) -> bool {
+    is_listed(NOT_CREDENTIALS, name) || ABOUT_OBJECTS.iter().any(|start| name.starts_with(start))
 }
 
 /// These ask the origin to act on another method, path or host than the one that was judged.
@@ -80,6 +110,53 @@ const ABOUT_OBJECTS: [&str; 4] = [
     "x-amz-server-side-encryption-",
     "x-goog-meta-",
 ];
+
+/// In a header's name, these words and endings mark a login too.
+const LOGIN_WORDS: &[&str] = &["basicauth", "oauth", "pass", "passcode", "pat", "pwd", "wsse"];
+const LOGIN_ENDINGS: &[&str] = &[
+    "accountkey",
+    "adminkey",
+    "clientkey",
+    "licensekey",
+    "masterkey",
+    "passphrase",
+    "privatekey",
+    "subscriptionkey",
+    "userkey",
+];
+
+/// These headers are logins although no word in their names says so.
+const OTHER_LOGINS: &[&str] =
+    &["vmware-api-session-id", "x-honeycomb-team", "x-jfrog-art-api", "x-metabase-session", "x-sfdc-session"];
+
+/// A key or a token for one of these opens no account, as in `lock-token` and `x-ms-continuationtoken`.
+const OTHER_PURPOSES: &[&str] = &[
+    "antiforgery",
+    "cache",
+    "consistency",
+    "continuation",
+    "csrf",
+    "deduplication",
+    "encryption",
+    "idempotence",
+    "idempotency",
+    "lease",
+    "lock",
+    "pagination",
+    "partition",
+    "requestverification",
+    "shard",
+    "sort",
+    "surrogate",
+    "sync",
+    "xsrf",
+];
+
+/// Atlassian's turns off a check against CSRF, and that of Cosmos DB makes a read see the session's own writes.
+const NOT_LOGINS: &[&str] = &["x-atlassian-token", "x-ms-session-token"];
+
+/// The rest of such a name is the user's own choice: the name of a tool's argument, or of an object's metadata.
+const COPIES_OF_DATA: [&str; 4] = ["mcp-param-", "x-ms-meta-", "x-object-meta-", "x-oss-meta-"];
 
 const OVERRIDES: &[&str] = &[
     "forwarded",

@@ -47,7 +47,7 @@ pub use deny::{Deny, WEB_PORTS};
 pub use destination::{Authority, Destination, Scheme, split_url};
 pub use doh::{PORT as DOT_PORT, check_response_type, is_doh_request};
 pub use entry::{Citation, Entry, HostPattern, Methods, Mode, Terms, is_read};
-pub use headers::{KEY_HEADERS, is_credential, needing_leave};
+pub use headers::{KEY_HEADERS, is_credential, is_login_header, needing_leave};
 pub use host::{Host, InvalidHost};
 pub use lint::Finding;
 pub use model_api::{ModelApi, parse_provider_tool};

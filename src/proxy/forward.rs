@@ -18,7 +18,7 @@ use crate::gate::Permit;
 use crate::mcp::Carrier;
 use crate::payload::{Sieve, Upload, sift};
 use crate::policy::{Failure, Refusal};
-use crate::upstream::{self, Duplex, Masking, Metered, check_stand_ins, inject, strip_logins};
+use crate::upstream::{self, Duplex, Injected, Masking, Metered, check_stand_ins, inject, strip_logins};
 
 pub async fn forward(
     connection: &Connection,
@@ -50,15 +50,20 @@ pub async fn forward(
     {
         return Ok((report, None));
     }
-    let masking = match brokerage.as_ref().zip(filled) {
+    let Injected { masking, credential } = match brokerage.as_ref().zip(filled) {
         Some((brokerage, filled)) => {
             Box::pin(inject(permit, brokerage, filled, &mut head, &mut body)).await?
         }
-        None => None,
+        None => Injected::default(),
     };
     passed_keys.restore(permit, &mut head)?;
 
     let response = connection.proxy.upstream.send(permit, Request::from_parts(head, body)).await?;
+    if let Some(credential) = credential
+        && response.status() == StatusCode::UNAUTHORIZED
+    {
+        Box::pin(credential.renew()).await;
+    }
     if response.status() != StatusCode::SWITCHING_PROTOCOLS {
         Ok((clean_response(permit, response, version, masking)?, None))
     } else if is_websocket && headers::has_token(response.headers(), UPGRADE, "websocket") {
@@ -141,6 +146,7 @@ fn clean_response(
 
     head.version = Version::default();
     headers::remove_hop_by_hop(&mut head.headers);
+    headers::keep_one_length(&mut head.headers);
     // It would send the client to another port or to QUIC, past the gateway.
     head.headers.remove(ALT_SVC);
     // Only the gateway may speak in its name.
@@ -168,9 +174,7 @@ fn clean_response(
     }
     let mut response = Response::from_parts(head, body);
     problem::explain_provider_domains(permit, &mut response);
-    if response.status() == StatusCode::UNAUTHORIZED {
-        problem::explain_stripping(permit, &mut response);
-    }
+    problem::explain_stripping(permit, &mut response);
     Ok(response)
 }
 

@@ -28,6 +28,19 @@ pub fn remove_hop_by_hop(headers: &mut HeaderMap) {
     }
 }
 
+/// Leaves one `Content-Length` where an origin has repeated it, which an HTTP/2 client would take for an error.
+/// hyper has already refused a body whose lengths differ.
+pub fn keep_one_length(headers: &mut HeaderMap) {
+    if tokens(headers, CONTENT_LENGTH).nth(1).is_none() {
+        return;
+    }
+    let first =
+        tokens(headers, CONTENT_LENGTH).next().and_then(|length| HeaderValue::from_bytes(length).ok());
+    if let Some(length) = first {
+        headers.insert(CONTENT_LENGTH, length);
+    }
+}
+
 pub fn upgrade_to_websocket(headers: &mut HeaderMap) {
     headers.insert(CONNECTION, HeaderValue::from_static("Upgrade"));
     headers.insert(UPGRADE, HeaderValue::from_static("websocket"));

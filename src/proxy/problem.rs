@@ -74,31 +74,39 @@ pub fn explain_provider_domains(permit: &Permit, response: &mut Response) {
     }
 }
 
-/// An origin's 401 blames the client for credentials that the client did send.
+/// Tells the client what was stripped from its request, whatever the origin has made of the rest.
 pub fn explain_stripping(permit: &Permit, response: &mut Response) {
-    let mut names = permit.stripped();
-    names.retain(|name| name == USER_INFO || policy::is_credential(name));
-    if names.is_empty() {
+    let stripped = permit.stripped();
+    if stripped.is_empty() {
         return;
     }
-    let (host, entry) = (permit.ask().host(), permit.entry());
-    let to_forward: Vec<_> =
-        names.iter().map(|name| if name == USER_INFO { "authorization" } else { name }).collect();
-    let names = names.join(", ");
+    let host = permit.ask().host();
+    let has_login = stripped.iter().any(|name| name == USER_INFO || policy::is_login_header(name));
+    let to_forward: Vec<_> = stripped
+        .iter()
+        .map(|name| if name == USER_INFO { "authorization" } else { name.trim_start_matches('?') })
+        .collect();
+    let forwarding = format!("to let that through, give its entry forward_headers = {to_forward:?}");
     let fix = match permit.brokerage() {
-        Ok(Some(_)) => {
-            "the host takes only the gateway's credential, which goes over https and on its own entry".into()
+        _ if stripped.iter().all(|name| name.starts_with('?')) => {
+            "the gateway's credential took its place".into()
         }
-        _ => format!(
-            "to let that through, give its entry forward_headers = {to_forward:?}, or pass --secret NAME@{host}"
-        ),
+        _ if !has_login => forwarding,
+        Ok(Some(_)) => {
+            "the host takes only the gateway's credential, which goes over https and on its own entry; \
+            `forward_headers` lets through any header but that credential's own"
+                .into()
+        }
+        _ => format!("{forwarding}, or pass --secret NAME@{host}"),
     };
+    let names = stripped.join(", ");
     let detail = format!("egressd stripped {names} from the request to {host}; {fix}");
     response.headers_mut().insert(STRIPPED, header_text(&names));
-    response.headers_mut().insert(HINT, header_text(&detail));
+    response.headers_mut().append(HINT, header_text(&detail));
 
-    // If other credentials did get through, the origin's own words may be about those.
-    if entry.terms.forward_headers.is_empty() {
+    // A 401 blames the client for credentials that it did send. If others got through, it may be about those.
+    let is_misleading = response.status() == StatusCode::UNAUTHORIZED && has_login;
+    if is_misleading && permit.entry().terms.forward_headers.is_empty() {
         let body = Problem::new("credentials_stripped", response.status(), &detail, Some(host), permit.id());
         response.headers_mut().remove(CONTENT_ENCODING);
         let body = body.describe_in(response.headers_mut());

@@ -89,6 +89,14 @@ impl PassedKeys {
         }
         let is_https = permit.ask().request().is_some_and(|asked| asked.scheme == Scheme::Https);
         if !is_https || permit.entry().terms.credential.is_some() {
+            if let Some((_, pair)) = self.parameters.first() {
+                let detail = format!(
+                    "the key in the query parameter {:.64} cannot go to {}: it needs https, and an entry with no `credential`",
+                    query::name_in(pair),
+                    permit.ask().host()
+                );
+                return Err(Refusal::new(Reason::KeyNotAllowed, detail).by(&permit.entry().citation));
+            }
             permit.record_stripped(names);
             return Ok(());
         }
@@ -117,8 +125,8 @@ struct Judge<'a> {
 impl Judge<'_> {
     /// `name` is the header or query parameter that holds the key.
     fn key(&self, name: &str, key: &[u8]) -> Result<Key, Refusal> {
-        // An entry forwards the agent's key only for want of a `--secret`.
-        let has_secret = self.brokerage.is_some_and(|host| !host.of_run.is_empty());
+        // An entry forwards the agent's key to a model only for want of a `--secret`.
+        let has_secret = holds_model_key(name) && self.brokerage.is_some_and(|host| !host.of_run.is_empty());
         let terms: &Terms = &self.permit.entry().terms;
         let is_forwarded = terms.forwards(name)
             || (name == SEC_WEBSOCKET_PROTOCOL && terms.forwards(AUTHORIZATION.as_str()));
@@ -148,6 +156,11 @@ impl Judge<'_> {
         let detail = format!("the request to {host} has a key that the gateway does not know; {fix}");
         Refusal::new(Reason::KeyNotAllowed, detail).by(&self.permit.entry().citation)
     }
+}
+
+/// Whether the model APIs take a key in the header or query parameter of this name.
+pub(super) fn holds_model_key(name: &str) -> bool {
+    KEY_HEADERS.contains(&name) || name == "key" || name == SEC_WEBSOCKET_PROTOCOL
 }
 
 /// The keys in a header's value, without a scheme or a subprotocol's name.

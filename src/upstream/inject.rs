@@ -6,11 +6,12 @@ use http::header::{ACCEPT_ENCODING, AUTHORIZATION, HOST, SEC_WEBSOCKET_EXTENSION
 use http::request::Parts;
 use http::{HeaderMap, HeaderName, HeaderValue, Method};
 
+use super::agent_keys::holds_model_key;
 use super::{Masking, Metered, origin, path, query};
-use crate::credential::{RunSecret, Supply, basic_login, stand_ins_in};
+use crate::credential::{ClientScope, Loan, RunSecret, Supply, basic_login, stand_ins_in};
 use crate::gate::{Brokerage, Permit};
 use crate::policy::{self, Failure, Reason, Refusal, Scheme, Terms};
-use crate::scan::{Mask, Needles};
+use crate::scan::Mask;
 
 /// A signature over the body needs all of it in memory.
 const MAX_SIGNED_BODY: usize = 32 << 20;
@@ -41,29 +42,58 @@ pub fn check_stand_ins(
 /// The headers in which a run's stand-in was, as they will be with its secret.
 pub struct Filled<'a>(Vec<(HeaderName, HeaderValue, &'a RunSecret)>);
 
-/// Takes every key off a request to a host that has a credential.
+/// What the gateway put on a request.
+#[derive(Default)]
+pub struct Injected {
+    /// What must be masked in the response.
+    pub masking: Option<Masking>,
+    pub credential: Option<SentCredential>,
+}
+
+/// The secret that a request carries, and the credential that lent it.
+pub struct SentCredential {
+    supply: Arc<Supply>,
+    loan: Arc<Loan>,
+}
+
+impl SentCredential {
+    /// Fetches a new token in the place of this one, which the origin has answered with 401.
+    pub async fn renew(self) {
+        self.supply.renew_rejected(&self.loan).await;
+    }
+}
+
+/// Takes the agent's logins off a request to a host that has a credential, and refuses one with a key in its query.
 pub fn strip_logins<'a>(
     permit: &Permit,
     brokerage: &Brokerage<'a>,
     request: &mut Parts,
 ) -> Result<Filled<'a>, Refusal> {
     let (of_run, supply) = carried(permit, brokerage);
+    if supply.is_some_and(|supply| supply.signs()) {
+        ClientScope::note(request);
+    }
     let filled = take_stand_ins(&mut request.headers, of_run, supply.is_some());
-    // An entry forwards the agent's key only for want of a secret.
-    let terms = if brokerage.of_run.is_empty() { &permit.entry().terms } else { &Terms::default() };
-    permit.strip_by(terms, &mut request.headers);
-    permit.record_stripped(strip_other_logins(&mut request.headers, brokerage));
-    query::strip(permit, terms, request, of_run).map(|()| Filled(filled))
+    let mut terms =
+        Terms { forward_headers: permit.entry().terms.forward_headers.clone(), ..Terms::default() };
+    // A model's API gets the agent's own key only for want of a `--secret`.
+    if !brokerage.of_run.is_empty() && permit.is_for_model_host()? {
+        terms.forward_headers.retain(|name| !holds_model_key(name.as_str()));
+    }
+    permit.strip_by(&terms, &mut request.headers);
+    permit.record_stripped(strip_other_logins(&mut request.headers, brokerage, &terms));
+    query::check_keys(permit, &terms, request, of_run, supply.map(Arc::as_ref))?;
+    Ok(Filled(filled))
 }
 
-/// Returns what must be masked in the response.
+/// Puts the real secrets on a request that has been cleared to leave.
 pub async fn inject(
     permit: &Permit,
     brokerage: &Brokerage<'_>,
     Filled(filled): Filled<'_>,
     request: &mut Parts,
     body: &mut Metered,
-) -> Result<Option<Masking>, Refusal> {
+) -> Result<Injected, Refusal> {
     let asked =
         permit.ask().request().ok_or_else(|| Refusal::bad_request("the permit is not for a request"))?;
     let (of_run, supply) = carried(permit, brokerage);
@@ -82,17 +112,21 @@ pub async fn inject(
     if !needles.is_empty() || supply.is_some() {
         ask_for_plain_text(&mut request.headers);
     }
+    let mut credential = None;
     if let Some(supply) = supply {
         if supply.signs() {
             request.headers.insert(HOST, origin::authority(asked));
         }
-        needles.push(apply(supply, request, body).await?);
+        let loan = apply(supply, request, body).await?;
+        needles.push(loan.needles().clone());
+        credential = Some(SentCredential { supply: supply.clone(), loan });
     }
     let name = supply.map(|supply| &supply.credential.name).or(used.map(|secret| &secret.variable));
     permit.record(|outcome| outcome.credential = name.cloned());
     // AWS compresses no answer of its own, and a stored object must match its checksum.
     let keeps_coding = brokerage.of_run.is_empty() && brokerage.of_host.iter().all(|supply| supply.signs());
-    Ok((!needles.is_empty()).then(|| Masking::new(Mask::new(needles), permit, keeps_coding)))
+    let masking = (!needles.is_empty()).then(|| Masking::new(Mask::new(needles), permit, keeps_coding));
+    Ok(Injected { masking, credential })
 }
 
 fn carried<'a, 'b>(
@@ -109,11 +143,7 @@ fn carried<'a, 'b>(
     }
 }
 
-async fn apply(
-    supply: &Arc<Supply>,
-    request: &mut Parts,
-    body: &mut Metered,
-) -> Result<Arc<Needles>, Refusal> {
+async fn apply(supply: &Arc<Supply>, request: &mut Parts, body: &mut Metered) -> Result<Arc<Loan>, Refusal> {
     let borrow =
         async || supply.borrow().await.map_err(|fault| Refusal::upstream(Failure::Credential, fault));
     let mut loan = borrow().await?;
@@ -129,7 +159,7 @@ async fn apply(
         loan = borrow().await?;
     }
     loan.apply(request, needs_body.then(|| body.held())).map_err(Refusal::bad_request)?;
-    Ok(loan.needles().clone())
+    Ok(loan)
 }
 
 /// Removes the headers that are about to be replaced, and so are no loss. Returns those that become a run's secret.
@@ -140,7 +170,7 @@ fn take_stand_ins<'a>(
 ) -> Vec<(HeaderName, HeaderValue, &'a RunSecret)> {
     let has_stand_in = |value| in_either_form(value, |text| stand_ins_in(text).next().is_some());
     let keys =
-        headers.iter().filter(|(name, value)| has_stand_in(value) && policy::is_credential(name.as_str()));
+        headers.iter().filter(|(name, value)| has_stand_in(value) && policy::is_login_header(name.as_str()));
     let mut filled = Vec::new();
     for (name, value) in keys.map(|(name, value)| (name.clone(), value.clone())).collect::<Vec<_>>() {
         let real = of_run.iter().find_map(|secret| Some((name.clone(), secret.fill(&value)?, *secret)));
@@ -153,7 +183,7 @@ fn take_stand_ins<'a>(
 }
 
 /// Those that no word in a header's name gives away: in a credential's own header, or among WebSocket subprotocols.
-fn strip_other_logins(headers: &mut HeaderMap, brokerage: &Brokerage) -> Vec<String> {
+fn strip_other_logins(headers: &mut HeaderMap, brokerage: &Brokerage, terms: &Terms) -> Vec<String> {
     let own = brokerage.of_host.iter().map(|supply| &supply.credential.header);
     let is_foreign = |value: HeaderValue| stand_ins_in(value.as_bytes()).next().is_none();
     let mut names: Vec<_> =
@@ -166,7 +196,7 @@ fn strip_other_logins(headers: &mut HeaderMap, brokerage: &Brokerage) -> Vec<Str
     let is_login =
         |offer: &&[u8]| policy::is_credential(&String::from_utf8_lossy(offer.trim_ascii()).to_lowercase());
     let (logins, rest): (Vec<_>, Vec<_>) = offers.partition(is_login);
-    if !logins.is_empty() {
+    if !logins.is_empty() && !terms.forwards(SEC_WEBSOCKET_PROTOCOL.as_str()) {
         let rest = HeaderValue::try_from(rest.join(&b',')).ok().filter(|rest| !rest.is_empty());
         headers.remove(SEC_WEBSOCKET_PROTOCOL);
         headers.extend(rest.map(|rest| (SEC_WEBSOCKET_PROTOCOL, rest)));

@@ -31,7 +31,7 @@ use tokio::net::TcpStream;
 pub use agent_keys::take_agent_keys;
 pub use body::Metered;
 pub use decoded::{AnyBody, decoded};
-pub use inject::{check_stand_ins, inject, strip_logins};
+pub use inject::{Injected, check_stand_ins, inject, strip_logins};
 pub use masked::Masking;
 pub use parent::{Exception, Parent};
 pub use redacted::{ask_for_redaction, redact, redact_messages};

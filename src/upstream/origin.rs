@@ -175,6 +175,10 @@ async fn start_http1(stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'stati
         .title_case_headers(true)
         .max_buf_size(MAX_HEAD)
         .max_headers(256)
+        // RFC 9112 has a proxy mend the first two. A line that is no header is dropped, as clients would ignore it.
+        .allow_spaces_after_header_name_in_responses(true)
+        .allow_obsolete_multiline_headers_in_responses(true)
+        .ignore_invalid_headers_in_responses(true)
         .handshake(TokioIo::new(stream))
         .await?;
     tokio::spawn(connection.with_upgrades());

@@ -51,5 +51,6 @@ mod tls;
 mod tool_reports;
 mod tools;
 mod tunnels;
+mod unchanged;
 mod walkthrough;
 mod workspace;

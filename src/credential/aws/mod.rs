@@ -1,10 +1,13 @@
 //! Keys for AWS. They come from where the config says, and never from an instance's metadata service.
 
+mod client_scope;
 mod scope;
 mod signature;
 
 use jiff::Timestamp;
 use serde_json::Value;
+
+pub use client_scope::ClientScope;
 
 use super::cache::{Fault, Minted};
 use super::{Command, Secret, Stored};

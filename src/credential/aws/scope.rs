@@ -28,6 +28,13 @@ pub fn named_by(host: &str) -> Named<'_> {
     Named { service: Some(signing_name(service.trim_end_matches("-fips"))), region }
 }
 
+/// Whether the client may choose the service that a request to this host is signed for. Where a customer's code or
+/// bucket may answer, it may not: whoever receives a signature for another service could present it there.
+pub fn takes_client_scope(host: &str) -> bool {
+    let is_a_customers = |service| ["appsync", "execute-api", "lambda", "s3"].contains(&service);
+    DOMAINS.iter().any(|domain| host.ends_with(domain)) && !named_by(host).service.is_some_and(is_a_customers)
+}
+
 /// As `eu-west-1` and `us-gov-east-1` are.
 fn is_region(label: &str) -> bool {
     let words: Vec<_> = label.split('-').collect();

@@ -12,8 +12,8 @@ use http::request::Parts;
 use http::{HeaderMap, HeaderValue, Uri};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, percent_encode};
 
-use super::scope::{HOME_REGION, named_by};
-use super::{Keys, Scope};
+use super::scope::{HOME_REGION, named_by, takes_client_scope};
+use super::{ClientScope, Keys, Scope};
 
 const PAYLOAD: &str = "x-amz-content-sha256";
 /// Beside `x-amz-*`. Nothing on the way changes these.
@@ -76,10 +76,21 @@ impl Scope {
     /// The region and the service.
     fn at(&self, head: &Parts) -> Result<(String, String), String> {
         let authority = head.headers.get(HOST).and_then(|host| host.to_str().ok()).unwrap_or_default();
-        let named = named_by(authority.split(':').next().unwrap_or_default());
+        let host = authority.split(':').next().unwrap_or_default();
+        let named = named_by(host);
+        let stated = head.extensions.get::<ClientScope>().filter(|_| takes_client_scope(host));
         let lacks = |key| format!("{authority} names no {key} of AWS; give the source a `{key}`");
-        let service = self.service.as_deref().or(named.service).ok_or_else(|| lacks("service"))?;
-        let region = named.region.or(self.region.as_deref()).or(named.service.and(Some(HOME_REGION)));
+        let service = self
+            .service
+            .as_deref()
+            .or(stated.map(|scope| &*scope.service))
+            .or(named.service)
+            .ok_or_else(|| lacks("service"))?;
+        let region = named
+            .region
+            .or(stated.map(|scope| &*scope.region))
+            .or(self.region.as_deref())
+            .or(named.service.and(Some(HOME_REGION)));
         Ok((region.ok_or_else(|| lacks("region"))?.into(), service.into()))
     }
 }

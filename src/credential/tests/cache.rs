@@ -120,3 +120,16 @@ async fn a_clock_that_is_set_back_prolongs_nothing() {
     let cache = cache();
     assert_eq!((ask(&cache, 9000, HOUR).await, ask(&cache, 0, HOUR).await), (Ok(1), Ok(2)));
 }
+
+#[tokio::test]
+async fn a_rejected_token_is_renewed_at_most_every_30_seconds_and_outlives_a_failure() {
+    let cache = cache();
+    assert_eq!(ask(&cache, 0, HOUR).await, Ok(1));
+    for (second, rejected, answer, next) in
+        [(1, 1, HOUR, 2), (30, 2, HOUR, 2), (31, 1, HOUR, 2), (31, 2, HOUR, 3), (61, 3, Answer::Down, 3)]
+    {
+        SECOND.set(second);
+        cache.renew_rejected(|token| *token == rejected, |now| provider(answer, now)).await;
+        assert_eq!(ask(&cache, second, HOUR).await, Ok(next), "at second {second}");
+    }
+}

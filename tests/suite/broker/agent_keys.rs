@@ -92,6 +92,24 @@ fn a_passed_key_is_not_sent_in_the_clear_or_to_a_host_that_is_no_model() {
 }
 
 #[test]
+fn a_query_whose_passed_key_cannot_go_is_refused() {
+    let rig = rig();
+    let script = r#"curl -s "http://a.test:PORT/?key=$KEY""#;
+    let ran = Ran::of(rig.command("--env KEY", script).env("KEY", OWN_KEY)).ok();
+    assert!(ran.out.contains("key_not_allowed") && ran.out.contains("it needs https"), "{ran:#?}");
+    rig.assert_nothing_left();
+}
+
+#[test]
+fn beside_a_secret_no_entry_forwards_a_key_to_a_model() {
+    let rig = rig();
+    let ran =
+        send_in_every_place(&rig, "--forward-agent-keys --secret REAL@a.test", "KEY=somebody-elses-key");
+    assert_eq!(ran.out.matches(r#""reason":"key_not_allowed""#).count(), PLACES.len(), "{ran:#?}");
+    rig.assert_nothing_left();
+}
+
+#[test]
 fn a_gateway_forwards_the_keys_of_its_agents_only_if_it_says_so() {
     let lab = Lab::new();
     let flags = lab.flags(&model_entries(&lab, ""));

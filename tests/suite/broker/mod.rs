@@ -79,28 +79,53 @@ fn it_goes_only_to_its_entrys_host_methods_and_paths_over_verified_tls() {
 }
 
 #[test]
-fn every_other_key_is_removed_and_the_rest_of_the_query_is_left_alone() {
+fn a_query_with_a_key_is_refused_with_the_name_that_lets_it_through() {
+    let lab = Lab::new();
+    let gateway = serve(&lab, &lab.allow("a.test", "credential = 'api'"));
+    let cases = [
+        ("key=x", "key"),
+        ("API%5Fkey=x", "api%5fkey"),
+        ("$key=x", "$key"),
+        ("m=1;access_token=x", "access_token"),
+        ("hapikey=0123456789abcdef0123", "hapikey"),
+        ("page_access_token=0123456789abcdef0123", "page_access_token"),
+        ("filter[key]=0123456789abcdef0123", "filterkey"),
+        ("X-Amz-Signature=x", "x-amz-signature"),
+    ];
+    for (query, name) in cases {
+        for door in crate::decisions::DOORS {
+            let refusal = gateway.curl(&format!("{door}a.test:PORT/?a=1&{query}")).refused("key_not_allowed");
+            let hint = refusal.header("egressd-hint").unwrap();
+            assert!(hint.contains(&format!("forward_headers = [{name:?}]")), "{hint}");
+        }
+    }
+    lab.assert_nothing_left();
+
+    let names = cases.map(|(_, name)| name);
+    gateway.reload(&lab.allow("a.test", &format!("credential = 'api'; forward_headers = {names:?}")));
+    for (query, _) in cases {
+        gateway.curl(&format!("https://a.test:PORT/?a=1&{query}")).ok();
+        assert_eq!(lab.origin.last().target, format!("/?a=1&{query}"));
+    }
+}
+
+#[test]
+fn every_other_login_is_removed_and_the_query_is_left_alone() {
     let lab = Lab::new();
     let allowlist = lab.allow("a.test", "credential = 'api'; paths = ['/v1/**']") + &lab.allow("a.test", "");
     let gateway = serve(&lab, &allowlist);
-    let query = "q=a%20b+c&key=x&page_token=7&API%5Fkey=x&$key=x&sort_key=id&n=1;access_token=x&&e";
-    gateway.curl(&format!("https://a.test:PORT/v1/?{query} -H X-Api-Key:x -H Cookie:x -u me:x")).ok();
+    let long = "0123456789abcdef0123";
+    let target = format!("/v1/?q=a%20b+c&pageToken={long}&versionToken={long}&group_key=7&token=&&e");
+    let reply = gateway.curl(&format!("https://a.test:PORT{target} -H X-Api-Key:x -H Cookie:x -u me:x")).ok();
     let seen = lab.origin.last();
-    assert_eq!(seen.target, "/v1/?q=a%20b+c&page_token=7&sort_key=id&&e");
+    assert_eq!(seen.target, target);
     assert_eq!(
         (seen.header("x-api-key"), seen.header("cookie"), last_authorization(&lab)),
         (None, None, bearer())
     );
+    assert!(reply.header("egressd-stripped").unwrap().contains("x-api-key"), "{reply:#?}");
     let stripped = lab.event(json!({"event": "done", "path": "/v1/"}))["stripped"].to_string();
-    assert!(stripped.contains("x-api-key") && stripped.contains("?access_token"), "{stripped}");
-
-    gateway.curl("https://a.test:PORT/upload?key=x").ok();
-    assert_eq!(lab.origin.last().target, "/upload");
-    let long = "0123456789abcdef0123";
-    gateway
-        .curl(&format!("https://a.test:PORT/?hapikey={long}&job_token={long}&pageToken={long}&lock_key=7"))
-        .ok();
-    assert_eq!(lab.origin.last().target, format!("/?pageToken={long}&lock_key=7"));
+    assert!(stripped.contains("x-api-key"), "{stripped}");
 
     lab.write("egressd.toml", format!("{CONFIG}\nheader = 'X-Acme-Login'"));
     gateway.reload(&format!("{allowlist}forward_headers = ['key']"));
@@ -136,6 +161,8 @@ fn a_rollout_still_adds_it_but_only_where_the_entry_says() {
         gateway.curl(&format!("https://a.test:PORT/ {words}")).ok();
         assert_eq!(last_authorization(&lab), wanted);
     }
+    gateway.curl("https://a.test:PORT/?key=7").ok();
+    assert_eq!(lab.origin.last().target, "/?key=7");
 }
 
 #[test]

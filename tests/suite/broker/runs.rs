@@ -43,7 +43,7 @@ fn a_sandbox_has_only_a_stand_in_which_no_other_host_is_sent() {
 
 #[test]
 fn a_runs_stand_in_becomes_its_secret_only_where_a_key_belongs() {
-    let rig = rig("forward_headers = ['authorization', 'x-api-key']");
+    let rig = rig("");
     let basic = |login: String| format!("Basic {}", BASE64_STANDARD.encode(login));
     let cases = [
         (r#"-H "X-Api-Key: $API_KEY""#, "x-api-key", Some(SECRET.into())),
@@ -66,6 +66,22 @@ fn a_runs_stand_in_becomes_its_secret_only_where_a_key_belongs() {
     assert!(last.target.starts_with("/?key=k7Qw9%2Flab%2BZx41Vb8nM2pLs%3DTq&q=egressd"), "{last:#?}");
     assert!(last.header("user-agent").unwrap().starts_with("egressd"));
     rig.event(json!({"event": "done", "credential": "API_KEY"}));
+}
+
+#[test]
+fn forward_headers_holds_beside_a_secret() {
+    let rig = rig("forward_headers = ['authorization', 'token']");
+    let script = r#"curl -s -H "ApiKey: $API_KEY" -H 'Authorization: Bearer user' -H "X-Ms-Meta-Key: $API_KEY" \
+        'https://a.test:PORT/?token=7'"#;
+    with_secret(&rig, "--secret API_KEY@a.test", script).ok();
+    let seen = rig.origin.last();
+    assert_eq!(seen.target, "/?token=7");
+    assert_eq!(seen.header("apikey"), Some(SECRET));
+    assert_eq!(seen.header("authorization"), Some("Bearer user"));
+    assert!(
+        seen.header("x-ms-meta-key").unwrap().starts_with("egressd"),
+        "metadata is no place for a secret"
+    );
 }
 
 #[test]

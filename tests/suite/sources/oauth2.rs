@@ -1,6 +1,7 @@
 //! `oauth2`, and with it the client for the operator's endpoints.
 
 use std::collections::HashMap;
+use std::sync::atomic::{AtomicU32, Ordering};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
@@ -67,6 +68,21 @@ fn a_client_logs_in_either_way_and_keeps_its_token() {
             assert_eq!(injected(&lab, &gateway), format!("Bearer {token}"));
         }
         assert_eq!(provider.results(1), ["POST /token?tenant=1"]);
+    }
+}
+
+#[test]
+fn a_token_that_the_origin_rejects_is_renewed_once() {
+    let minted = AtomicU32::new(0);
+    let provider = provider(move |_| {
+        let number = minted.fetch_add(1, Ordering::SeqCst) + 1;
+        ("200 OK", json!({"access_token": format!("token-{number}"), "expires_in": 3600}))
+    });
+    let lab = Lab::new();
+    let gateway = serve_with(&lab, &provider, "");
+    for (status, next) in [(403, "Bearer token-1"), (401, "Bearer token-2"), (401, "Bearer token-2")] {
+        assert_eq!(gateway.curl(&format!("https://a.test:PORT/reply?status={status}")).status, status);
+        assert_eq!(injected(&lab, &gateway), next);
     }
 }
 

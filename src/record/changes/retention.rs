@@ -1,11 +1,13 @@
 //! Removes the changes of old runs.
 
+use std::cell::LazyCell;
 use std::cmp::Reverse;
 use std::fs;
 use std::path::Path;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use super::journal::{FOLDER, Journal};
+use crate::audit;
 
 /// Git keeps an unreachable commit for as long, so an undo can be reversed for as long as its journal is there.
 const MAX_AGE: Duration = Duration::from_hours(14 * 24);
@@ -24,11 +26,16 @@ impl Journal {
 
 /// Removes what is older than 14 days or `keep_days`, and then the oldest until 5 GiB are left.
 pub fn remove_old(state: &Path, keep_days: u64) {
-    remove_beyond(state, MAX_AGE.min(Duration::from_hours(keep_days.max(1) * 24)), MAX_TOTAL_SIZE);
+    let max_age = MAX_AGE.min(Duration::from_hours(keep_days.max(1) * 24));
+    // The clock may have jumped ahead. Finding out reads the log's folder, so it waits until something seems too old.
+    let believed_now = LazyCell::new(|| audit::retention_time(state, max_age, Duration::ZERO));
+    let is_too_old =
+        |ended: SystemTime| ended + max_age < SystemTime::now() && ended + max_age < *believed_now;
+    remove_beyond(state, is_too_old, MAX_TOTAL_SIZE);
 }
 
 /// The newest run is never removed for its size. Nor is one with changes that wait, since those exist nowhere else.
-fn remove_beyond(state: &Path, max_age: Duration, max_total_size: u64) {
+fn remove_beyond(state: &Path, is_too_old: impl Fn(SystemTime) -> bool, max_total_size: u64) {
     let mut finished = Vec::new();
     for run in fs::read_dir(state.join(FOLDER)).into_iter().flatten().flatten() {
         let note = run.path().join(SIZE);
@@ -41,11 +48,10 @@ fn remove_beyond(state: &Path, max_age: Duration, max_total_size: u64) {
 
     let mut total_size = 0;
     for (index, (ended, size, journal)) in finished.into_iter().enumerate() {
-        let is_too_old = ended.elapsed().is_ok_and(|age| age > max_age);
         let is_too_much = index > 0 && total_size + size > max_total_size;
         let nothing_waits =
             || journal.history().is_ok_and(|history| history.held.is_empty() && history.held_git.is_empty());
-        if is_too_old || (is_too_much && nothing_waits()) {
+        if is_too_old(ended) || (is_too_much && nothing_waits()) {
             let _ = fs::remove_dir_all(&journal.folder);
         } else {
             total_size += size;
@@ -56,7 +62,6 @@ fn remove_beyond(state: &Path, max_age: Duration, max_total_size: u64) {
 #[cfg(test)]
 mod tests {
     use std::fs::File;
-    use std::time::SystemTime;
 
     use super::*;
     use crate::record::changes::{Entry, FileChange, HeldChange, HoldReason, Version};
@@ -85,11 +90,12 @@ mod tests {
         waiting.append(&Entry::Held(HeldChange { change, reason: HoldReason::AutoRun })).unwrap();
         let running = Journal::of_run(state.path(), "e");
         running.new_blob().unwrap();
+        let is_too_old = |ended: SystemTime| ended.elapsed().unwrap() > Duration::from_hours(48);
         let kept = || [&newest, &older, &waiting, &expired, &running].map(Journal::exists);
 
-        remove_beyond(state.path(), Duration::from_hours(48), 1000);
+        remove_beyond(state.path(), is_too_old, 1000);
         assert_eq!(kept(), [true, true, true, false, true]);
-        remove_beyond(state.path(), Duration::from_hours(48), 50);
+        remove_beyond(state.path(), is_too_old, 50);
         assert_eq!(kept(), [true, false, true, false, true]);
     }
 }

@@ -75,15 +75,11 @@ impl Detector {
         })
     }
 
-    pub fn observe_after_read(&self, attempt: &Event, now: Timestamp) -> Vec<Raised> {
-        let run = attempt.actor.and_then(|actor| actor.run);
-        let about =
-            run.zip(attempt.subject.host).map(|(run, host)| format!("{run} {host}")).unwrap_or_default();
-        self.with_watch(attempt, now, |watch, sighting| {
-            watch.raise(sighting, Alert::ReadThenSend, &about, &[], || {
-                "the run opened a sensitive input, and then tried to send".into()
-            });
-        })
+    /// Remembers that the run of `attempt` has opened a sensitive input.
+    pub fn note_read(&self, attempt: &Event, now: Timestamp) {
+        if let Some(run) = attempt.actor.and_then(|actor| actor.run) {
+            self.with_watch(attempt, now, |watch, _| watch.note_read(run));
+        }
     }
 
     pub fn observe_sending(&self, exchange: &Event, bytes: u64, now: Timestamp) -> Vec<Raised> {

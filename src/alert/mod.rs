@@ -15,7 +15,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-pub use settings::{Alert, Burst, Hours, Response, Settings};
+pub use settings::{Alert, Burst, Hours, PolicyAlert, Response, Settings, names};
 
 use crate::audit::{Act, Actor, Alarm, Event, Finding, Id, Kind, Log};
 use crate::store::Store;
@@ -60,9 +60,27 @@ impl Alerts {
         self.raise_all(event, self.detector.observe(event, Timestamp::now()));
     }
 
-    /// `attempt` follows a sensitive read.
+    /// `attempt` follows a sensitive read, so it raises an alert if it is refused.
     pub fn observe_after_read(&self, attempt: &Event) {
-        self.raise_all(attempt, self.detector.observe_after_read(attempt, Timestamp::now()));
+        self.detector.note_read(attempt, Timestamp::now());
+    }
+
+    /// Each replica raises its own, since each reads its own files.
+    pub fn raise_about_policy(&self, alert: PolicyAlert, detail: &str) {
+        let Some(log) = self.log.get().and_then(Weak::upgrade) else { return };
+        let alarm = Alarm {
+            alert: alert.name(),
+            severity: alert.severity(),
+            evidence: &[],
+            suppressed: 0,
+            blocked: false,
+        };
+        log.note(&Event {
+            id: Some(Id::fresh()),
+            alarm: Some(&alarm),
+            detail: Some(detail),
+            ..Event::new(Kind::Alert)
+        });
     }
 
     /// `exchange` is still open, and has sent this many more bytes.

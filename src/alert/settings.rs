@@ -20,6 +20,13 @@ pub enum Alert {
     Bypass,
 }
 
+/// An alert about the gateway's own policy. It names no agent, and has no settings.
+#[derive(Clone, Copy)]
+pub enum PolicyAlert {
+    ReloadFailed,
+    DenialsLifted,
+}
+
 #[derive(Clone)]
 pub struct Settings {
     pub cooldown: Duration,
@@ -52,6 +59,29 @@ pub struct Hours {
     pub from: Time,
     pub to: Time,
     pub zone: TimeZone,
+}
+
+/// The name of every alert that can be logged.
+pub fn names() -> Vec<&'static str> {
+    Alert::ALL.map(Alert::name).into_iter().chain(PolicyAlert::ALL.map(PolicyAlert::name)).collect()
+}
+
+impl PolicyAlert {
+    const ALL: [Self; 2] = [Self::ReloadFailed, Self::DenialsLifted];
+
+    pub(super) fn name(self) -> &'static str {
+        match self {
+            Self::ReloadFailed => "reload_failed",
+            Self::DenialsLifted => "denials_lifted",
+        }
+    }
+
+    pub(super) fn severity(self) -> &'static str {
+        match self {
+            Self::ReloadFailed => "high",
+            Self::DenialsLifted => "medium",
+        }
+    }
 }
 
 impl Alert {

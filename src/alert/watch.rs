@@ -8,11 +8,13 @@ use serde::{Deserialize, Serialize};
 
 use super::baseline::{Baseline, minute_of};
 use super::{Alert, Burst, Response, Settings};
-use crate::audit::{Clue, Event, Kind, Verdict};
+use crate::audit::{Clue, Event, Id, Kind, Verdict};
 use crate::policy::{Host, Reason};
 
 const MAX_EVIDENCE: usize = 5;
 const MAX_NAMES: usize = 128;
+/// A run is noted again before each of its attempts, so only those that are active at once have to fit.
+const MAX_RUNS_AFTER_READ: usize = 256;
 /// Of one kind, within a cooldown.
 const MAX_ALERTS: usize = 20;
 /// A label that is this long is more likely data than a name.
@@ -32,6 +34,9 @@ pub struct Watch {
     denials: VecDeque<Clue>,
     #[serde(skip)]
     long_names: VecDeque<Clue>,
+    /// The runs that have opened a sensitive input, with the most recently active last.
+    #[serde(skip)]
+    runs_after_read: VecDeque<Id>,
     /// The requests and bytes of this minute that other replicas have not heard of.
     #[serde(skip)]
     unshared: [u64; 2],
@@ -114,6 +119,7 @@ impl Watch {
         let (event, settings, now) = (sighting.event, sighting.settings, sighting.now);
         if event.verdict == Some(Verdict::Deny) && event.reason != Some(Reason::ReviewPending) {
             self.count_denial(sighting);
+            self.look_for_send_after_read(sighting);
         }
         if let Some(outcome) = event.outcome {
             // The path was weighed with the decision.
@@ -145,6 +151,29 @@ impl Watch {
                     format!("it is active at {} in {zone}", time.strftime("%H:%M"))
                 });
             }
+        }
+    }
+
+    pub fn note_read(&mut self, run: Id) {
+        self.runs_after_read.retain(|known| *known != run);
+        if self.runs_after_read.len() == MAX_RUNS_AFTER_READ {
+            self.runs_after_read.pop_front();
+        }
+        self.runs_after_read.push_back(run);
+    }
+
+    /// The event is a refusal. One for pace or size is of a call that its entry permits, and raises nothing here.
+    fn look_for_send_after_read(&mut self, sighting: &mut Sighting) {
+        let event = sighting.event;
+        let Some(run) = event.actor.and_then(|actor| actor.run) else { return };
+        let is_permitted = matches!(event.reason, Some(Reason::RateLimited | Reason::ResponseTooLarge));
+        let goes_out =
+            event.subject.call.is_some() || event.subject.host.is_some_and(|host| !host.is_own_name());
+        if goes_out && event.event != Kind::Dns && !is_permitted && self.runs_after_read.contains(&run) {
+            let about = event.subject.host.map(|host| format!("{run} {host}")).unwrap_or_default();
+            self.raise(sighting, Alert::ReadThenSend, &about, &[], || {
+                "the run opened a sensitive input, and then tried to send where it may not".into()
+            });
         }
     }
 
@@ -233,6 +262,10 @@ impl Watch {
         else {
             return;
         };
+        // The operator chose this name, so it carries no data of the agent's.
+        if sighting.event.citation.is_some_and(|entry| entry.names_exactly(host)) {
+            return;
+        }
         let Burst { count, within } = sighting.settings.dns_tunnel;
         self.long_names
             .retain(|clue| is_within(clue.time, within, sighting.now) && clue.host.as_ref() != Some(host));

@@ -2,7 +2,7 @@
 
 use super::credentials::Credentials;
 use super::table::Table;
-use crate::alert::Alert;
+use crate::alert;
 use crate::credential::{Credential, Form};
 use crate::os;
 use crate::service::Endpoint;
@@ -106,9 +106,10 @@ fn read_sink(table: &Table, credentials: &Credentials) -> Option<Settings> {
 
 fn read_selection(table: &Table, is_for_people: bool) -> Selection {
     let parse_alert = |text: &str| {
-        let names = Alert::ALL.map(Alert::name);
+        let names = alert::names();
         names
-            .into_iter()
+            .iter()
+            .copied()
             .find(|name| text.eq_ignore_ascii_case(name))
             .ok_or_else(|| format!("{text:?} is not one of {}", names.join(", ")))
     };
@@ -121,8 +122,7 @@ fn read_selection(table: &Table, is_for_people: bool) -> Selection {
     });
     let events = events.unwrap_or(vec![if is_for_people || picked.is_some() { "alerts" } else { "all" }]);
     let (has_all_others, has_denied) = (events.contains(&"all"), events.contains(&"denied"));
-    let usual =
-        Alert::ALL.map(Alert::name).into_iter().filter(|_| has_all_others || events.contains(&"alerts"));
+    let usual = alert::names().into_iter().filter(|_| has_all_others || events.contains(&"alerts"));
     let alerts = picked.unwrap_or_else(|| usual.collect());
     if !has_all_others && !has_denied && alerts.is_empty() {
         table.error("events", "this sink would get nothing");

@@ -7,6 +7,7 @@ use tokio::sync::watch;
 use tokio::task::block_in_place;
 
 use super::Sources;
+use crate::alert::PolicyAlert;
 use crate::config::{Config, Flags, Problems, Settings, Stamps};
 use crate::credential::Vault;
 use crate::gate::{Gate, Rules};
@@ -89,6 +90,12 @@ fn apply(
         );
     }
     gate.replace_alerts(alerts);
+    for file in policy.files_of_lifted_denials(&gate.policy()) {
+        let detail =
+            format!("a reload lifts all the denials of {file}; was it emptied, renamed or left out?");
+        tracing::warn!("{detail}");
+        gate.alerts.raise_about_policy(PolicyAlert::DenialsLifted, &detail);
+    }
     let hash = policy.hash().clone();
     let vault = Vault::new(credentials, outside, &gate.policy().vault);
     gate.replace_policy(Rules {
@@ -103,5 +110,7 @@ fn apply(
 fn keep_old(gate: &Gate, problems: &Problems) {
     let detail = format!("reload failed, keeping the old policy: {problems}");
     tracing::error!("{detail}");
-    gate.note_failed_reload(&detail[..detail.floor_char_boundary(MAX_LOGGED_ERRORS)]);
+    let logged = &detail[..detail.floor_char_boundary(MAX_LOGGED_ERRORS)];
+    gate.note_failed_reload(logged);
+    gate.alerts.raise_about_policy(PolicyAlert::ReloadFailed, logged);
 }

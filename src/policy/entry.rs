@@ -116,6 +116,13 @@ impl Entry {
     }
 }
 
+impl Citation {
+    /// Whether it cites an allow entry that spells out this host, and not a wildcard or a deny.
+    pub fn names_exactly(&self, host: &Host) -> bool {
+        self.rule.starts_with(&format!("{host}:"))
+    }
+}
+
 impl Terms {
     pub fn check_upload(&self, host: &Host, size: u64) -> Result<(), Refusal> {
         if size <= self.max_upload {

@@ -15,6 +15,7 @@ mod glob;
 mod headers;
 mod host;
 mod index;
+mod lifted;
 mod lint;
 pub mod model_api;
 mod path;

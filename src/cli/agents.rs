@@ -1,5 +1,6 @@
 //! `egressd agents list`, `block` and `unblock`
 
+use std::error::Error;
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -11,9 +12,12 @@ use super::{Outcome, operator};
 use crate::admin::agent_name;
 use crate::audit::Reader;
 use crate::config::parse_duration;
-use crate::report::{Agent, Agents};
+use crate::report::{Agent, Agents, NameSearch};
 use crate::store::Mirror;
 use crate::token::{self, StopFile};
+
+/// How far back a blocked name is looked for. The short span comes first, since a day's log can be long.
+const SEARCHED_SPANS: [Duration; 2] = [Duration::from_mins(1), Duration::from_hours(24)];
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -94,12 +98,13 @@ fn describe(agent: &Agent, width: usize) -> String {
 fn set_blocked(Target { name, gateway }: Target, is_blocked: bool) -> Outcome {
     let name = agent_name(&name)?;
     let word = if is_blocked { "block" } else { "unblock" };
-    let name = match gateway.remote()? {
+    let name: String = match gateway.remote()? {
         Some(remote) => serde_json::from_value(
             remote.post(&format!("agents/{word}"), &[("agent", Some(name))])?["agent"].take(),
         )?,
         None => {
-            let (state, store) = (super::state_dir(gateway.place.clone())?, operator::store(gateway.place)?);
+            let (state, store) =
+                (super::state_dir(gateway.place.clone())?, operator::store(gateway.place.clone())?);
             let name = operator::as_user(operator::existing(&state)?, store, |user| {
                 user.set_blocked(&name, is_blocked)
             })?;
@@ -107,8 +112,50 @@ fn set_blocked(Target { name, gateway }: Target, is_blocked: bool) -> Outcome {
             name
         }
     };
-    say(format_args!("{word}ed {}", inert(&name)));
+    say(inert(&if is_blocked { describe_block(&name, &gateway) } else { format!("unblocked {name}") }));
     Ok(ExitCode::SUCCESS)
+}
+
+/// A block of an unknown name stands, since that agent may be about to start. But it must not pass for a success.
+fn describe_block(name: &str, gateway: &Where) -> String {
+    let mut search = NameSearch::new(name);
+    match is_known(&mut search, gateway) {
+        Ok(true) => format!("blocked {name}"),
+        Ok(false) => {
+            let hint = search
+                .closest()
+                .map_or("see `egressd agents list`".into(), |near| format!("did you mean {near}?"));
+            format!(
+                "egressd: warning: this gateway has seen no agent {name} in the last day, so the block may stop nobody; \
+                 it stays in case one comes; {hint}"
+            )
+        }
+        Err(error) => format!("blocked {name}, but cannot tell whether an agent has that name: {error}"),
+    }
+}
+
+fn is_known(search: &mut NameSearch, gateway: &Where) -> Result<bool, Box<dyn Error>> {
+    for span in SEARCHED_SPANS {
+        let since = Timestamp::now().checked_sub(span)?;
+        let is_found = if let Some(remote) = gateway.remote()? {
+            let agents: Vec<Agent> = remote.list("agents", &[("since", Some(since.to_string()))])?;
+            let mut seen = agents.iter().filter(|agent| agent.last_seen.is_some());
+            seen.any(|agent| search.matches(&agent.agent, agent.client))
+        } else {
+            let mut reader = Reader::new(&super::state_dir(gateway.place.clone())?, Some(since));
+            reader.refresh()?;
+            // A block is logged under the name that was typed, which proves nothing.
+            let mut records = reader.flatten().filter(|record| {
+                record.time >= since
+                    && !matches!(record.action.as_deref(), Some("agent_block" | "agent_unblock"))
+            });
+            records.any(|record| record.agent.is_some_and(|agent| search.matches(&agent, record.client)))
+        };
+        if is_found {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
 /// A token is refused later, as clap's error would repeat it.

@@ -36,7 +36,8 @@ pub fn main(args: Args) -> Outcome {
             if args.json { print_json(problem) } else { Ok(()) }
         })
     };
-    let loaded = Config::load(&Flags { offline: true, ..args.shared.into() }).0.and_then(|config| {
+    let loaded = Config::load(&Flags { offline: true, ..args.shared.into() }).0.and_then(|mut config| {
+        config.warnings = Problems::refuse_defects(config.warnings)?;
         let old = args.against.map(|path| Baseline::load(&path, &config.settings.state_dir));
         Ok((config, old.transpose()?))
     });

@@ -25,6 +25,12 @@ pub fn main(args: Args) -> Outcome {
     let case = args.history.open()?;
     let mut replay = Replay::new(&case.config.policy, Timestamp::now());
     let coverage = case.read(&args.filter, |exchange| replay.add(exchange))?;
+    if coverage.exchanges == 0 {
+        return Err(
+            "nothing was replayed, so the policy is untested; run the agents first, or widen the filters"
+                .into(),
+        );
+    }
     let changes = replay.finish();
     // A closed pipe must not turn a new denial into a success.
     let _ = if args.json {

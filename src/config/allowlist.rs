@@ -5,11 +5,12 @@ use std::path::{Path, PathBuf};
 use http::{HeaderName, Method};
 use ipnet::IpNet;
 
+use super::folder::Folder;
 use super::problem::Place;
 use super::table::{self, Table};
 use super::values::{self, TypedHost};
-use super::{Loader, denylist, tools};
-use crate::os::{self, At, FileError};
+use super::{Loader, denylist, parse_date, tools};
+use crate::os;
 use crate::policy::read_only::Protocol;
 use crate::policy::{
     AfterSensitive, Citation, Deny, Entry, HostPattern, KEY_HEADERS, Methods, Mode, PathPattern, Review,
@@ -41,24 +42,52 @@ pub struct Rules {
     pub entries: Vec<Entry>,
     pub denies: Vec<Deny>,
     pub tools: Vec<ToolGrant>,
+    pub empty_files: Vec<EmptyFile>,
+}
+
+/// An allowlist that has no entry of any kind.
+pub struct EmptyFile {
+    pub path: PathBuf,
+    pub named_at: Place,
 }
 
 impl Rules {
     /// Adds a file, or the `*.toml` files of a folder.
     pub fn add_path(&mut self, loader: &Loader, path: &Path, named_at: &Place) {
         if !path.is_dir() {
-            let mut owner = None;
-            table::with_entries(loader, path, named_at, |piece| self.add_entries(loader, piece, &mut owner));
-            return;
+            return self.add_file(loader, path, named_at);
         }
         loader.stamps.borrow_mut().add(path);
-        match files_in(path) {
-            Ok(files) if files.is_empty() => {
-                loader.report(named_at.clone().warning(format!("{} has no .toml files", path.display())));
-            }
-            Ok(files) => files.iter().for_each(|file| self.add_path(loader, file, named_at)),
-            Err(error) => loader.report(named_at.clone().error(error)),
+        let folder = match Folder::list(path) {
+            Ok(folder) => folder,
+            Err(error) => return loader.report(named_at.clone().error(error)),
+        };
+        if folder.allowlists.is_empty() {
+            loader.report(named_at.clone().warning(format!("{} has no .toml files", path.display())));
         }
+        for file in &folder.overlooked {
+            loader.report(named_at.clone().warning(format!(
+                "the denials in {} do not hold: only the *.toml files at the top of a folder are read",
+                file.display()
+            )));
+        }
+        for file in &folder.allowlists {
+            self.add_path(loader, file, named_at);
+        }
+    }
+
+    fn add_file(&mut self, loader: &Loader, path: &Path, named_at: &Place) {
+        let mut owner = None;
+        let count_before = self.count();
+        let problems_before = loader.problems.borrow().len();
+        table::with_entries(loader, path, named_at, |piece| self.add_entries(loader, piece, &mut owner));
+        if self.count() == count_before && loader.problems.borrow().len() == problems_before {
+            self.empty_files.push(EmptyFile { path: path.into(), named_at: named_at.clone() });
+        }
+    }
+
+    fn count(&self) -> usize {
+        self.entries.len() + self.denies.len() + self.tools.len()
     }
 
     /// Adds the entry that `--allow` stands for.
@@ -159,13 +188,17 @@ fn opens_writes_of(own: &Entry, preset: &Entry) -> bool {
         && own.paths.iter().any(|path| path.is_everything())
 }
 
-fn files_in(folder: &Path) -> Result<Vec<PathBuf>, FileError> {
-    let entries = folder.read_dir().and_then(Iterator::collect::<Result<Vec<_>, _>>).at("read", folder)?;
-    let visible = entries.iter().filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."));
-    let mut files: Vec<_> = visible.map(|entry| entry.path()).collect();
-    files.retain(|path| path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("toml")));
-    files.sort();
-    Ok(files)
+/// A pattern that was copied from an API's reference is valid, and matches none of the paths that it was meant for.
+fn warn_of_templates(entry: &Table, paths: &[PathPattern]) {
+    for path in paths {
+        if let Some(segment) = path.template_segment() {
+            let fault = format!(
+                "in \"{path}\", {segment:?} is no placeholder or regular expression, and matches only such text; \
+                 write * for any one segment or ** for several, or percent-encode what is meant literally"
+            );
+            entry.warning("paths", fault);
+        }
+    }
 }
 
 /// Reads every key before it gives up on any, so that all the mistakes are reported.
@@ -176,6 +209,7 @@ fn read_allow(entry: &Table, file_owner: &Option<String>) -> Option<Entry> {
     let ports = selection(entry, "ports", values::parse_port);
     let paths = selection(entry, "paths", str::parse);
     let terms = read_terms(entry);
+    warn_of_templates(entry, paths.as_deref().unwrap_or_default());
 
     if !entry.has("host") {
         entry.error("host", "is required");
@@ -246,7 +280,7 @@ fn read_terms(entry: &Table) -> Terms {
             .get("websocket", values::parse_bool)
             .unwrap_or(methods.is_none() && review == Review::None && !entry.has("mcp")),
         methods: methods.map_or(usual.methods, |methods| Methods::Only(as_set(methods))),
-        expires: entry.get("expires", values::parse_time),
+        expires: entry.get("expires", parse_date),
         addresses: as_set(entry.list("addresses", parse_range).unwrap_or_default()),
         forward_headers: as_set(entry.list("forward_headers", values::parse_header).unwrap_or_default()),
         credential: entry.text("credential").map(Into::into),
@@ -297,6 +331,7 @@ fn read_deny(loader: &Loader, entry: &Table, file_owner: &Option<String>) -> Opt
     entry.get("wildcard", values::parse_bool);
     let is_quiet = entry.get("quiet", values::parse_bool).unwrap_or(false);
     let paths: Vec<PathPattern> = entry.list("paths", str::parse).unwrap_or_default();
+    warn_of_templates(entry, &paths);
 
     if entry.has("paths") && (!is_quiet || entry.has("list")) {
         entry.error(

@@ -1,4 +1,4 @@
-//! Reads the lists of hosts that a `[[deny]]` names: one host a line, or the lines of a hosts file.
+//! Reads the lists of hosts that a `[[deny]]` names: one host or URL a line, or the lines of a hosts file.
 
 use std::net::IpAddr;
 use std::path::Path;
@@ -6,7 +6,7 @@ use std::path::Path;
 use super::Loader;
 use super::problem::Place;
 use super::values::parse_host;
-use crate::policy::HostPattern;
+use crate::policy::{HostPattern, split_url};
 
 /// What hosts files begin with, and which blocks nothing.
 const BOILERPLATE: [&str; 5] = ["0.0.0.0", "broadcasthost", "local", "localhost", "localhost.localdomain"];
@@ -22,16 +22,24 @@ pub(super) fn read(loader: &Loader, path: &Path, named_at: &Place) -> Vec<HostPa
         }
     };
     let (mut hosts, mut has_faults) = (Vec::new(), false);
+    let place = |number| Place { file: path.display().to_string(), line: Some(number), key: None };
+    let mut first_url_with_path = None;
     for (line, number) in text.lines().zip(1..) {
-        match parse_line(line) {
+        let site = site_of_url(line);
+        if site.is_some() {
+            first_url_with_path.get_or_insert(number);
+        }
+        match parse_line(site.unwrap_or(line)) {
             Ok(found) => hosts.extend(found),
             Err(fault) => {
                 has_faults = true;
-                loader.report(
-                    Place { file: path.display().to_string(), line: Some(number), key: None }.error(fault),
-                );
+                loader.report(place(number).error(fault));
             }
         }
+    }
+    if let Some(number) = first_url_with_path {
+        loader
+            .report(place(number).warning("each URL in this list denies its whole host, not just its path"));
     }
     // A failed download leaves an empty file, which must not lift the denials.
     if hosts.is_empty() && !has_faults {
@@ -51,6 +59,18 @@ pub fn words(line: &str) -> Vec<&str> {
     // A spreadsheet adds quotes and empty cells.
     let words = line.split(|c: char| c.is_whitespace() || matches!(c, '"' | ',' | ';'));
     words.filter(|word| !word.is_empty()).collect()
+}
+
+/// The scheme and host of a line that is one URL with a path or a query.
+fn site_of_url(line: &str) -> Option<&str> {
+    let is_separator = |c: char| matches!(c, '"' | ',' | ';');
+    let url = line.split('#').next()?.trim().trim_start_matches('"').trim_end_matches(is_separator);
+    let (scheme, _, rest) = split_url(url).ok()?;
+    // A query may have commas of its own. Anywhere else, one may begin another host, which must not be lost.
+    let before_query = url.split('?').next()?;
+    let is_one_url =
+        scheme.is_some() && !url.contains(char::is_whitespace) && !before_query.contains(is_separator);
+    (is_one_url && !matches!(rest, "" | "/")).then(|| &url[..url.len() - rest.len()])
 }
 
 fn parse_line(line: &str) -> Result<Vec<HostPattern>, String> {

@@ -4,8 +4,10 @@ mod alerts;
 mod allowlist;
 mod broker;
 mod credentials;
+mod dates;
 pub mod denylist;
 mod flags;
+mod folder;
 mod git_push;
 mod payloads;
 mod preset_index;
@@ -15,6 +17,7 @@ mod profiles;
 mod recipes;
 mod run_flags;
 mod schema;
+mod server_checks;
 mod servers;
 mod settings;
 mod sinks;
@@ -33,6 +36,7 @@ use std::path::{Path, PathBuf};
 
 use aws_lc_rs::digest::{Context, SHA256};
 
+pub use dates::parse_date;
 pub use flags::{Flags, ListenFlags, PlaceFlags, SharedFlags, UpstreamFlags};
 pub use git_push::{GitPush, parse_git_push};
 pub use payloads::parse_fingerprint;

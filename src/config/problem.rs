@@ -10,6 +10,9 @@ pub struct Problem {
     pub place: Place,
     pub level: Level,
     pub message: String,
+    /// Whether `check` takes this warning for an error.
+    #[serde(skip)]
+    fails_check: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -38,6 +41,11 @@ impl Place {
         Self { file: name.into(), line: None, key: None }
     }
 
+    /// Whether it is a line of a file, and not a flag.
+    pub fn is_in_file(&self) -> bool {
+        self.line.is_some()
+    }
+
     /// From an entry's `source`.
     pub fn cited(source: &str, key: &str) -> Self {
         match source.rsplit_once(':').map(|(file, line)| (file, line.parse())) {
@@ -47,15 +55,28 @@ impl Place {
     }
 
     pub fn error(self, message: impl ToString) -> Problem {
-        Problem { place: self, level: Level::Error, message: message.to_string() }
+        Problem { place: self, level: Level::Error, message: message.to_string(), fails_check: false }
     }
 
     pub fn warning(self, message: impl ToString) -> Problem {
         Problem { level: Level::Warning, ..self.error(message) }
     }
+
+    /// A mistake that breaks only one part of the config. A gateway warns of it and starts, and `check` fails.
+    pub fn defect(self, message: impl ToString) -> Problem {
+        Problem { fails_check: true, ..self.warning(message) }
+    }
 }
 
 impl Problems {
+    /// Turns the defects among the warnings into errors. Returns the warnings if there is no defect.
+    pub fn refuse_defects(mut warnings: Vec<Problem>) -> Result<Vec<Problem>, Self> {
+        for defect in warnings.iter_mut().filter(|warning| warning.fails_check) {
+            defect.level = Level::Error;
+        }
+        Self::sort_out(warnings)
+    }
+
     /// Returns the warnings, if they are all there is.
     pub(super) fn sort_out(mut found: Vec<Problem>) -> Result<Vec<Problem>, Self> {
         // Several profiles may share a file.

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use ipnet::{IpNet, Ipv4Net, Ipv6Net};
 use jiff::Timestamp;
 
-use super::allowlist::Rules;
+use super::allowlist::{EmptyFile, Rules};
 use super::credentials::Credentials;
 use super::problem::Place;
 use super::table::Table;
@@ -24,6 +24,18 @@ use crate::scan::Catalog;
 
 pub const DEFAULT: &str = "default";
 
+/// The top-level keys that belong to the selected profile alone, and do not make `default` exist.
+const KEYS_OF_ONE_PROFILE: [&str; 8] = [
+    "certificates",
+    "clients",
+    "enforce",
+    "forward_agent_keys",
+    "provider_tools",
+    "review_wait",
+    "reviewer",
+    "reviewer_credential",
+];
+
 const LOOPBACK: [IpNet; 2] = [
     IpNet::V4(Ipv4Net::new_assert(Ipv4Addr::new(127, 0, 0, 0), 8)),
     IpNet::V6(Ipv6Net::new_assert(Ipv6Addr::LOCALHOST, 128)),
@@ -35,6 +47,8 @@ pub struct Plans {
     /// From the flags and the top of the file, for the selected profile.
     loose: Plan,
     selected_at: Option<Place>,
+    /// Where the file has any of `KEYS_OF_ONE_PROFILE`.
+    loose_keys: Vec<Place>,
     pub credentials: Credentials,
     pub catalog: Catalog,
     pub alerts: alert::Settings,
@@ -87,6 +101,7 @@ pub fn build(loader: &Loader, flags: &Flags, settings: &Settings, mut plans: Pla
         profiles.push((profile, clients.remove(name).unwrap_or_default()));
     }
     let mut policy = Policy::new(loader.policy_hash(), profiles);
+    plans.warn_of_stranded_denies(loader, &policy);
     policy.servers =
         plans.servers.into_iter().map(|(server, _)| (server.name.clone(), server.into())).collect();
     (policy, presets)
@@ -95,6 +110,8 @@ pub fn build(loader: &Loader, flags: &Flags, settings: &Settings, mut plans: Pla
 impl Plans {
     pub fn apply_file(&mut self, file: &Table) {
         self.selected_at = file.has("profile").then(|| file.place("profile"));
+        self.loose_keys =
+            KEYS_OF_ONE_PROFILE.iter().filter(|key| file.has(key)).map(|key| file.place(key)).collect();
         if let Some(profiles) = file.table("profiles") {
             for (name, profile) in profiles.named_tables() {
                 let plan = self.by_name.entry(name.into()).or_default();
@@ -127,7 +144,7 @@ impl Plans {
         }
     }
 
-    /// Gives the selected profile what was written outside any profile.
+    /// Gives the selected profile what was written outside any profile. Limits and `capture` go to every profile.
     fn select(&mut self, loader: &Loader, selected: &str) {
         let Plan {
             allowlists,
@@ -140,13 +157,18 @@ impl Plans {
             certificates,
             enforce,
             ration,
-            oversight,
+            mut oversight,
             git_push,
         } = std::mem::take(&mut self.loose);
         let has_entries =
             allowlists.len() + presets.len() + allow.len() + allow_addresses.len() + git_push.len() > 0;
         if self.by_name.is_empty() || (selected == DEFAULT && has_entries) {
             self.by_name.entry(DEFAULT.into()).or_default();
+        }
+        let capture = oversight.capture.take();
+        for plan in self.by_name.values_mut() {
+            plan.ration = plan.ration.or(ration);
+            plan.oversight.capture = plan.oversight.capture.or(capture);
         }
         if let Some(plan) = self.by_name.get_mut(selected) {
             plan.allowlists.extend(allowlists);
@@ -156,10 +178,6 @@ impl Plans {
             plan.provider_tools.extend(provider_tools);
             plan.forward_agent_keys = plan.forward_agent_keys.or(forward_agent_keys);
             plan.certificates.extend(certificates);
-            plan.ration.rate = plan.ration.rate.or(ration.rate);
-            plan.ration.max_connections = plan.ration.max_connections.or(ration.max_connections);
-            plan.ration.upload_budget = plan.ration.upload_budget.or(ration.upload_budget);
-            plan.ration.tool_budget = plan.ration.tool_budget.or(ration.tool_budget);
             plan.oversight = std::mem::take(&mut plan.oversight).or(oversight);
             plan.enforce = plan.enforce.take().or(enforce);
             plan.allow_addresses.extend(allow_addresses);
@@ -172,10 +190,17 @@ impl Plans {
             || !certificates.is_empty()
             || !provider_tools.is_empty()
             || forward_agent_keys.is_some()
-            || ration != Ration::default()
             || oversight != Oversight::default()
         {
             let names = self.by_name.keys().cloned().collect::<Vec<_>>().join(", ");
+            if selected == DEFAULT && !self.loose_keys.is_empty() {
+                for place in &self.loose_keys {
+                    loader.report(place.clone().error(format!(
+                        "is for the profile {selected:?}, and there is no profile of that name; move it into one of {names}"
+                    )));
+                }
+                return;
+            }
             let place = self.selected_at.take().unwrap_or(Place::flag("--profile"));
             loader.report(place.error(format!("there is no profile {selected:?}; there is {names}")));
         }
@@ -190,6 +215,28 @@ impl Plans {
                 Some(place) => {
                     loader.report(place.clone().error(format!("the config has no [profiles.{profile}]")))
                 }
+            }
+        }
+    }
+
+    /// Top-level `allowlists` that only deny look as if they held for every profile, but they belong to `default`.
+    fn warn_of_stranded_denies(&self, loader: &Loader, policy: &Policy) {
+        let Some(default) = policy.profile(DEFAULT) else { return };
+        let Some((_, place)) = self.by_name.get(DEFAULT).and_then(|plan| plan.allowlists.first()) else {
+            return;
+        };
+        if default.entries().next().is_some() || !default.is_enforced() {
+            return;
+        }
+        for profile in policy.profiles() {
+            let allows_something = profile.entries().next().is_some() || !profile.is_enforced();
+            let mut hosts =
+                default.denies().iter().filter(|deny| !deny.is_quiet).flat_map(|deny| &deny.hosts);
+            if allows_something && hosts.any(|host| profile.check_not_denied(&host.example()).is_ok()) {
+                loader.report(place.clone().warning(format!(
+                    "these denials hold only for profile {DEFAULT}; add the file to the `allowlists` of profile {}",
+                    profile.name()
+                )));
             }
         }
     }
@@ -266,6 +313,7 @@ impl Plan {
     fn load(&self, loader: &Loader, name: &str, presets: &Presets) -> Profile {
         let mut rules = Rules::default();
         self.allowlists.iter().for_each(|(path, place)| rules.add_path(loader, path, place));
+        let files_allow_something = !rules.entries.is_empty();
         let addresses: Vec<_> = self.allow_addresses.iter().map(|(range, _)| *range).collect();
         self.allow.iter().for_each(|(host, place)| rules.add_flag(loader, host, &addresses, place));
         if !self.git_push.is_empty() {
@@ -294,9 +342,23 @@ impl Plan {
         let takes_addresses =
             self.allow.len() + self.presets.len() + self.git_push.len() > 0 || rollout.is_some();
         if let Some((_, place)) = self.allow_addresses.first().filter(|_| !takes_addresses) {
-            let fault = "applies to the hosts of --allow and --preset, and there are none; \
+            let fault = "has no effect: it applies to the hosts of --allow and --preset, and there are none; \
                          an entry in a file takes `addresses`";
-            loader.report(place.clone().error(fault));
+            // A rollout leaves the key behind when `enforce = false` goes, and that edit must take effect.
+            loader.report(if place.is_in_file() {
+                place.clone().warning(fault)
+            } else {
+                place.clone().error(fault)
+            });
+        }
+        // An empty file in a profile that allows nothing cannot have lifted a denial.
+        let allows_something = !rules.entries.is_empty() || rollout.is_some();
+        for EmptyFile { path, named_at } in &rules.empty_files {
+            if files_allow_something || (allows_something && named_at.is_in_file()) {
+                let fault =
+                    format!("{} has no entries, so it denies nothing; fill it, or remove it", path.display());
+                loader.report(named_at.clone().warning(fault));
+            }
         }
 
         let mut profile = Profile::new(name, rules.entries, rules.denies);

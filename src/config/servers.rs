@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::problem::Place;
 use super::table::Table;
-use super::values;
+use super::{server_checks, values};
 use crate::os;
 use crate::policy::{ToolServer, parse_server_name};
 
@@ -18,6 +18,7 @@ pub fn read(file: &Table) -> Vec<(ToolServer, Option<Place>)> {
         } else if table.has("writable") && !table.has("workspace") {
             table.error("writable", "is for a `workspace`, and there is none");
         }
+        server_checks::check(&table, &flags);
         let name = parse_server_name(name).map_err(|fault| servers.error(name, fault)).ok()?;
         let named_at = profile.is_some().then(|| table.place("profile"));
         let (command, profile) = (command.unwrap_or_default(), profile.unwrap_or(format!("mcp-{name}")));

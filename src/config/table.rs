@@ -1,5 +1,6 @@
 //! Reads TOML key by key, so that every mistake is reported with its line, and not just the first.
 
+use std::borrow::Cow;
 use std::cell::RefCell;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
@@ -63,8 +64,7 @@ fn with_piece<T>(
     lines_before: usize,
     read: impl FnOnce(&Table) -> T,
 ) -> Option<T> {
-    // Text that was pasted from a web page or a chat window.
-    let text = text.replace('\u{a0}', " ");
+    let text = with_plain_spaces(text);
     let newlines = text.match_indices('\n').map(|(offset, _)| offset).collect();
     let file = File { loader, path, lines_before, newlines };
 
@@ -80,6 +80,37 @@ fn with_piece<T>(
     }
     // What was recovered is a guess, and complaints about it would mislead.
     errors.is_empty().then(|| read(&Table::new(&file, root.get_ref(), 1)))
+}
+
+/// Text that was pasted from a web page has no-break spaces, which TOML refuses. Those inside quotes are kept.
+fn with_plain_spaces(text: &str) -> Cow<'_, str> {
+    if !text.contains('\u{a0}') {
+        return text.into();
+    }
+    // A no-break space has two bytes, so two spaces leave every offset as it was.
+    let mut plain = text.replace('\u{a0}', "  ");
+    let mut spans = Vec::new();
+    collect_text_spans(DeTable::parse_recoverable(&plain).0.get_ref(), &mut spans);
+    for span in spans {
+        if let Some(original) = text.get(span.clone()).filter(|_| plain.get(span.clone()).is_some()) {
+            plain.replace_range(span, original);
+        }
+    }
+    plain.into()
+}
+
+/// Adds where each key and each string of the table is written, at any depth.
+fn collect_text_spans(table: &DeTable, spans: &mut Vec<Range<usize>>) {
+    spans.extend(table.keys().map(Spanned::span));
+    let mut values: Vec<_> = table.values().collect();
+    while let Some(value) = values.pop() {
+        match value.get_ref() {
+            DeValue::String(_) => spans.push(value.span()),
+            DeValue::Array(items) => values.extend(items.iter()),
+            DeValue::Table(nested) => collect_text_spans(nested, spans),
+            _ => {}
+        }
+    }
 }
 
 /// When it is dropped, each key that nobody asked for is an error.
@@ -111,6 +142,15 @@ impl<'a> Table<'a> {
 
     pub fn error(&self, key: &str, message: impl ToString) {
         self.file.loader.report(self.place(key).error(message));
+    }
+
+    pub fn warning(&self, key: &str, message: impl ToString) {
+        self.file.loader.report(self.place(key).warning(message));
+    }
+
+    /// Reports a mistake that fails `check`, but lets a gateway start.
+    pub fn defect(&self, key: &str, message: impl ToString) {
+        self.file.loader.report(self.place(key).defect(message));
     }
 
     /// `parse` gets the value as trimmed text, so quotes around a number, date or boolean do no harm.

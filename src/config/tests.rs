@@ -259,8 +259,13 @@ fn a_key_that_is_also_a_flag_is_blamed_in_its_file() {
     let found = problems(&[("egressd.toml", text.as_bytes())]);
     let places: Vec<_> =
         found.iter().map(|problem| problem.split(": ").take(3).collect::<Vec<_>>().join(" ")).collect();
-    let expected =
-        ["1 error profile", "2 error upstream_ca", "4 error cert", "5 warning key", "7 error allow_address"];
+    let expected = [
+        "1 error profile",
+        "2 error upstream_ca",
+        "4 error cert",
+        "5 warning key",
+        "7 warning allow_address",
+    ];
     assert_eq!(places, expected.map(|place| format!("egressd.toml:{place}")));
 }
 
@@ -335,4 +340,116 @@ fn a_long_allowlist_keeps_its_owner_and_its_line_numbers_from_piece_to_piece() {
     );
     let quoted = format!("[[deny]]\nhost = 'a.test'\nreason = '''\n{entries}'''");
     assert_eq!(load(&[("allow.toml", quoted.as_bytes())]).unwrap().policy.profiles()[0].entries().count(), 0);
+}
+
+#[test]
+fn top_level_limits_and_capture_hold_for_each_profile_that_sets_none() {
+    let text = b"upload_budget = '1kB'\ncapture = '2kB'\nrate = '5/s'\n[profiles.a]\n[profiles.b]\nupload_budget = '3kB'";
+    let policy = load(&[("egressd.toml", text)]).unwrap_or_else(|problems| panic!("{problems}")).policy;
+    for (name, budget) in [("a", 1000), ("b", 3000)] {
+        let profile = policy.profile(name).unwrap();
+        assert_eq!(profile.ration.upload_budget, Some(budget));
+        assert_eq!(profile.oversight.capture, Some(2000));
+        assert!(profile.ration.rate.is_some());
+    }
+}
+
+#[test]
+fn a_top_level_key_that_reaches_no_named_profile_is_pointed_at() {
+    let found = problems(&[("egressd.toml", b"enforce = true\n[profiles.a]")]);
+    assert!(matches!(&found[..], [only] if only.starts_with("egressd.toml:1: error: enforce:")), "{found:?}");
+
+    let denies = allowlist(&["deny host = 'b.test'"]);
+    for (own_keys, warnings) in [("", 1), ("allowlists = ['deny.toml']", 0)] {
+        let config = format!("allowlists = ['deny.toml']\n[profiles.a]\nallow = ['a.test']\n{own_keys}");
+        let found = problems(&[("egressd.toml", config.as_bytes()), ("deny.toml", denies.as_bytes())]);
+        assert_eq!(found.len(), warnings, "{found:?}");
+        assert!(found.iter().all(|warning| warning.contains("only for profile default")), "{found:?}");
+    }
+}
+
+#[test]
+fn a_path_that_is_written_as_a_template_gets_a_warning() {
+    for path in ["/t/{id}", "/t/{id}.json", "/t/:id", "/t/<int:id>", "/t/.*", "/t/[0-9]+", "/(a|b)/x"] {
+        for keys in ["host = 'a.test'", "deny host = 'a.test'; quiet = true"] {
+            let found = problems_of(&[&format!("{keys}; paths = ['{path}']")]);
+            assert!(matches!(&found[..], [only] if only.contains("warning: paths:")), "{path}: {found:?}");
+        }
+    }
+    let literal = "paths = ['/m/*:generate', '/$batch', '/People(1)', '/report.*', '/:x:/s', '/%7Bid%7D']";
+    assert_eq!(problems_of(&[&format!("host = 'a.test'; {literal}")]), [""; 0]);
+}
+
+#[test]
+fn an_emptied_or_misnamed_deny_file_is_named() {
+    let allows = allowlist(&["host = 'a.test'"]);
+    let denies = allowlist(&["deny host = 'b.test'"]);
+    for (name, content, is_named) in [
+        ("lists/deny.toml", "", true),
+        ("lists/deny.toml", "owner = 'kim'\n# The export failed.", true),
+        ("lists/deny.tml", &denies, true),
+        ("lists/deny.toml.txt", &denies, true),
+        ("lists/security/deny.toml", &denies, true),
+        ("lists/team.toml~", &denies, false),
+        ("lists/README.md", &denies, false),
+    ] {
+        let found = problems(&[
+            ("egressd.toml", b"allowlists = ['lists']"),
+            ("lists/team.toml", allows.as_bytes()),
+            (name, content.as_bytes()),
+        ]);
+        assert_eq!(found.len(), usize::from(is_named), "{name}: {found:?}");
+        assert!(found.iter().all(|warning| warning.contains(name)), "{found:?}");
+    }
+    assert_eq!(problems(&[("allow.toml", b"")]), [""; 0]);
+}
+
+#[test]
+fn a_server_that_the_launcher_would_refuse_fails_the_check_but_stops_no_gateway() {
+    let checked = |keys: &str| {
+        let text = format!("[mcp.s]\ncommand = ['x']\n{keys}");
+        let config =
+            load(&[("egressd.toml", text.as_bytes())]).unwrap_or_else(|problems| panic!("{problems}"));
+        Problems::refuse_defects(config.warnings).map_err(|problems| problems.to_string())
+    };
+    for (keys, cause) in [
+        ("memory = 512", "at least 16MiB"),
+        ("scratch = 1", "at least 64KiB"),
+        ("cpus = 0", "from 0.01"),
+        ("pids = 2000000", "error: pids"),
+        ("mount = '/tmp:/data'", "keeps its path"),
+        ("env = '=hunter2'", "the name is empty"),
+        ("runtime = 'dokcer'", "needs an `image`"),
+        ("runtime = 'bwrap'\nimage = 'x'", "runs no image"),
+        ("secret = 'KEY=hunter2'", "never a value"),
+        ("secret = 'KEY@a.test/v1'", "after the @"),
+    ] {
+        let fault = checked(keys).unwrap_err();
+        assert!(fault.contains(cause) && !fault.contains("hunter2"), "{keys}: {fault}");
+    }
+    let sound = "memory = '64MiB'\nmount = '/tmp:rw'\nruntime = 'gvisor'\nsecret = ['A', 'B@a.test/bot{}']";
+    assert_eq!(checked(sound), Ok(Vec::new()));
+}
+
+#[test]
+fn a_no_break_space_is_kept_inside_quotes_and_is_a_space_outside_them() {
+    let text = "[mcp.s]\n~command~=~['a~b',~\"c~\"]~#~Pasted\nmemory = '64~MiB'".replace('~', "\u{a0}");
+    let config = load(&[("egressd.toml", text.as_bytes())]).unwrap_or_else(|problems| panic!("{problems}"));
+    assert_eq!(config.policy.servers.values().next().unwrap().command, ["a\u{a0}b", "c\u{a0}"]);
+}
+
+#[test]
+fn a_url_in_a_deny_list_denies_its_host() {
+    let entries = allowlist(&["host = '*.a.test'; wildcard = true", "deny list = 'urls.txt'"]);
+    let urls = b"https://one.a.test/x.exe\n\"http://two.a.test:8080/?a=1,2\",,\n;https://three.a.test/x";
+    let config = load(&[("allow.toml", entries.as_bytes()), ("urls.txt", urls)]).unwrap();
+    let verdicts = ["one", "two", "three"].map(|name| lookup(&config, &format!("{name}.a.test")));
+    assert_eq!(verdicts, [Some("host_denied"), Some("host_denied"), None]);
+    assert!(matches!(&config.warnings[..], [only] if only.message.contains("whole host")));
+    for line in ["10.0.0.0/8", "https://one.a.test/x,two.a.test"] {
+        assert!(
+            load(&[("allow.toml", entries.as_bytes()), ("urls.txt", line.as_bytes())]).is_err(),
+            "{line}"
+        );
+    }
 }

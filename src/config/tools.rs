@@ -63,7 +63,7 @@ fn read_terms(table: &Table) -> Terms {
         } else {
             Review::None
         },
-        expires: table.get("expires", values::parse_time),
+        expires: table.get("expires", super::parse_date),
         redact: as_set(redact),
         on_secret: on_secret.unwrap_or_default(),
         after_sensitive: table.get("after_sensitive", str::parse).unwrap_or_default(),

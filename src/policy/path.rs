@@ -76,6 +76,17 @@ impl PathPattern {
         *self.readings == [[Token::Any]]
     }
 
+    /// The first segment that is written as a placeholder (`{id}`, `:id`, `<id>`) or as a regular expression.
+    pub fn template_segment(&self) -> Option<&str> {
+        self.text.split('/').find(|segment| {
+            let is_named = |name: &str| name.starts_with(char::is_alphabetic) && !name.contains(':');
+            segment.contains(['{', '<', '[', '|', '^', '\\'])
+                || segment.strip_prefix(':').is_some_and(is_named)
+                || segment.ends_with('$')
+                || matches!(segment.trim_matches(['(', ')']), ".*" | ".+")
+        })
+    }
+
     pub fn specificity(&self) -> Specificity {
         self.specificity
     }

@@ -15,6 +15,16 @@ pub struct Ration {
 }
 
 impl Ration {
+    /// Takes each limit that this one does not set from `other`.
+    pub fn or(self, other: Self) -> Self {
+        Self {
+            rate: self.rate.or(other.rate),
+            max_connections: self.max_connections.or(other.max_connections),
+            upload_budget: self.upload_budget.or(other.upload_budget),
+            tool_budget: self.tool_budget.or(other.tool_budget),
+        }
+    }
+
     pub fn calls_an_hour(&self) -> u32 {
         self.tool_budget.unwrap_or(1000)
     }

@@ -27,6 +27,7 @@ mod launch;
 mod lifecycle;
 mod machine;
 mod manual;
+mod mistakes;
 mod models;
 mod monitoring;
 mod payloads;

@@ -25,7 +25,8 @@ fn a_child_reaches_and_sees_only_what_it_was_given() {
     }
     lab.assert_nothing_left();
     assert!(lab.names.asked().is_empty());
-    assert_eq!(operate(&lab, "replay --config egressd.toml --json"), "");
+    // A refusal for a token's scope says nothing about the policy.
+    lab.cli("replay --config egressd.toml --state-dir state").fails(1, "nothing was replayed");
 
     let grandchild = token_in(narrow(&gateway, &child, json!({"agent": "lead", "tools": ["search"]})));
     get(&gateway, &grandchild, "http://x.b.test:PORT/").ok();

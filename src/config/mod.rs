@@ -36,7 +36,7 @@ use std::path::{Path, PathBuf};
 
 use aws_lc_rs::digest::{Context, SHA256};
 
-pub use dates::parse_date;
+pub use dates::{InvalidDate, parse_date};
 pub use flags::{Flags, ListenFlags, PlaceFlags, SharedFlags, UpstreamFlags};
 pub use git_push::{GitPush, parse_git_push};
 pub use payloads::parse_fingerprint;

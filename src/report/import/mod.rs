@@ -1,9 +1,16 @@
 //! Drafts entries from the lists of other proxies. It may narrow; whatever else differs gets a remark.
 
+mod cells;
+mod columns;
+mod grants;
+mod hosts;
+mod items;
 mod list;
+mod sections;
 mod settle;
 mod smokescreen;
 mod squid;
+mod stance;
 mod table;
 
 use std::collections::BTreeSet;
@@ -11,6 +18,8 @@ use std::error::Error;
 use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
+
+use jiff::Timestamp;
 
 use super::Drafts;
 use crate::config::{TypedHost, parse_host, parse_port};
@@ -31,7 +40,7 @@ pub struct ImportOptions {
     /// Who answers for the entries
     #[arg(long, value_name = "NAME")]
     pub owner: Option<String>,
-    /// Why they exist
+    /// Why they exist, for those to which the file gives no reason
     #[arg(long, value_name = "TEXT")]
     pub reason: Option<String>,
 }
@@ -76,6 +85,7 @@ struct Listed {
     host: HostPattern,
     line: Line,
     owner: Option<String>,
+    reason: Option<String>,
     /// None at all for a host that is denied.
     grants: Vec<Grant>,
 }
@@ -85,6 +95,7 @@ struct Grant {
     port: u16,
     methods: Methods,
     path: Option<PathPattern>,
+    expires: Option<Timestamp>,
 }
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -112,7 +123,10 @@ impl Found {
 
 impl Grant {
     fn on(ports: &[u16]) -> Vec<Self> {
-        ports.iter().map(|port| Self { port: *port, methods: Methods::Usual, path: None }).collect()
+        ports
+            .iter()
+            .map(|port| Self { port: *port, methods: Methods::Usual, path: None, expires: None })
+            .collect()
     }
 }
 

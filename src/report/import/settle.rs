@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use super::{Found, Grant, ImportOptions, Listed, enclosing};
+use super::grants::{self, Sum};
+use super::{Found, ImportOptions, Listed, enclosing};
 use crate::policy::{Citation, DOT_PORT, Deny, Entry, HostPattern, Methods, Profile, Terms, non_public};
 use crate::report::draft::{Remark, blank_citation};
 use crate::report::{Drafts, is_internal};
@@ -17,7 +18,14 @@ pub fn drafts(mut found: Found, options: &ImportOptions) -> Drafts {
     let mut hosts = BTreeMap::<_, Listed>::new();
     for item in std::mem::take(&mut found.listed) {
         match hosts.get_mut(&order(&item.host)) {
-            Some(first) => first.grants.extend(item.grants),
+            Some(first) => {
+                first.grants.extend(item.grants);
+                first.owner = first.owner.take().or(item.owner);
+                first.reason = match (first.reason.take(), item.reason) {
+                    (Some(known), Some(more)) if !known.contains(&more) => Some(format!("{known}; {more}")),
+                    (known, more) => known.or(more),
+                };
+            }
             None => drop(hosts.insert(order(&item.host), item)),
         }
     }
@@ -25,7 +33,7 @@ pub fn drafts(mut found: Found, options: &ImportOptions) -> Drafts {
     let cite = |item: &Listed, rule| Citation {
         source: item.line.to_string(),
         owner: options.owner.clone().or(item.owner.clone()),
-        purpose: options.reason.clone().unwrap_or_default(),
+        purpose: item.reason.clone().or(options.reason.clone()).unwrap_or_default(),
         ..blank_citation(rule)
     };
     let denies = needed_denies(&allowed, &denied, &mut found).into_iter().map(|item| Deny {
@@ -43,11 +51,8 @@ pub fn drafts(mut found: Found, options: &ImportOptions) -> Drafts {
             found.leave_out(&item.line, why);
             continue;
         }
-        let entry = |grants: &[Grant]| {
-            let (port, methods) = (grants[0].port, grants[0].methods.clone());
-            let paths = grants.iter().map(|grant| grant.path.clone().map(|path| (path.to_string(), path)));
-            let paths = paths.collect::<Option<BTreeMap<_, _>>>().unwrap_or_default().into_values().collect();
-            let terms = Terms { websocket: methods == Methods::Usual, methods, ..Terms::default() };
+        let entry = |Sum { port, methods, expires, paths, .. }| {
+            let terms = Terms { websocket: methods == Methods::Usual, methods, expires, ..Terms::default() };
             let entry = Entry::new(item.host.clone(), vec![port], paths, terms, |rule| cite(item, rule));
             (entry, vec![format!("From {}", item.line)])
         };
@@ -59,7 +64,14 @@ pub fn drafts(mut found: Found, options: &ImportOptions) -> Drafts {
             );
         }
         grants.sort_by_key(|grant| grant.port);
-        drafts.allow(grants.chunk_by(|a, b| a.port == b.port).map(entry).collect());
+        let sums: Vec<_> = grants.chunk_by(|a, b| a.port == b.port).flat_map(grants::add_up).collect();
+        if sums.iter().any(|sum| sum.ends_early) {
+            found.remark(
+                &item.line,
+                format!("the lines for {} expire at different times; the first holds for all", item.host),
+            );
+        }
+        drafts.allow(sums.into_iter().map(entry).collect());
     }
     profile
         .denies()

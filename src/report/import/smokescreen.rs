@@ -84,6 +84,7 @@ impl Acl<'_> {
                         host: typed.pattern,
                         line: self.line(item),
                         owner: owner.clone(),
+                        reason: None,
                         grants,
                     });
                 }

@@ -56,7 +56,7 @@ fn each_line_that_a_list_cannot_carry_gets_a_remark() {
 #[test]
 fn a_spreadsheet_is_read_by_its_titles() {
     let sheet = "Our hosts||||\nName|Replaces|Domain name|Ports|Owner\nNode.js|old.test|new.test||john.smith\n||||\n\
-                 \"Orders, and\nrefunds\"||db.test|\"5432, 6432\"|\nNone yet|x.test|||\nOdd||c.test|https|";
+                 \"Orders, and\nrefunds\"||db.test|\"5432, 6432\"|\nNone yet|x.test|||\nOdd||c.test|any|";
     for separator in [",", ";", "\t"] {
         let drafts = imported(&sheet.replace('|', separator));
         assert_eq!(outline(&drafts), ["db.test ports=5432,6432", "new.test"], "{separator:?}");
@@ -209,4 +209,118 @@ proptest! {
             Err(_) => prop_assert!(!line.contains(char::is_alphanumeric) || line.trim().starts_with("//")),
         }
     }
+}
+
+#[test]
+fn a_blocked_host_is_drafted_as_a_deny_however_the_file_says_so() {
+    for text in [
+        "# Allowed\na.test\n\n# Blocked\nb.test",
+        "Blocked hosts\nb.test\nAllowed hosts\na.test",
+        "a.test\n; Do not allow\nb.test",
+        "[whitelist]\na.test\n[blacklist]\nb.test",
+        "allow:\n  - a.test\ndeny:\n  hosts:\n    - b.test",
+        "allow = ['a.test']\ndeny = [\n  'b.test',\n]",
+        r#"{"network":{"deniedDomains":["b.test"],"allowedDomains":["a.test"]}}"#,
+        "{\n \"allowedDomains\": [\n  \"a.test\"\n ],\n \"deniedDomains\": [\n  \"b.test\"\n ]\n}",
+        "Allowed: a.test\nBlocked: https://b.test/x?y=1",
+        "a.test\nb.test  # blocked",
+        "a.test\ndeny b.test",
+        "a.test,kim,Approved\nb.test,sam,Rejected",
+        "Host,Owner,Status\na.test,kim,Approved\nb.test,sam,Rejected",
+        "Host;Blocked?\na.test;no\nb.test;yes",
+        "Host,Owner\na.test,kim\n,\nBlocked,\nb.test,sam",
+        "Allowed hosts,Owner\na.test,kim\nOwner,Blocked hosts\nsam,b.test",
+        "Allowed domains,Blocked domains\na.test,b.test",
+        "| Host | Action |\n|---|---|\n| a.test | allow |\n| b.test | deny |",
+        "a.test\nb.test\n# Blocked\nb.test",
+        "acl good dstdomain a.test\nacl blocked_sites dstdomain b.test",
+    ] {
+        assert_eq!(outline(&imported(text)), ["a.test", "deny b.test"], "{text}");
+    }
+    assert_eq!(outline(&try_import(&[("blocklist.txt", b"b.test")], None).unwrap()), ["deny b.test"]);
+}
+
+#[test]
+fn where_the_meaning_is_unclear_nothing_is_allowed_and_a_remark_says_so() {
+    for text in [
+        "Host,Status\nb.test,Pending",
+        "Host,Status\nb.test,",
+        "Host,Approved\nb.test,no",
+        "Host,Notes\nb.test,blocked after the incident",
+        "# Security asked us to block these in May\nb.test",
+        "# Allowed and blocked\nb.test",
+        "- hosts: [b.test]\n  action: deny",
+        "Host,URL\nb.test,https://c.test",
+        "Source host,Port\nb.test,443",
+        "Host,Blocked methods\nb.test,POST",
+        "Host,Methods\nb.test,all but POST",
+        "Host,Expires\nb.test,01/02/2099",
+        "Host,Protocol,Port\nb.test,UDP,443",
+    ] {
+        let drafts = imported(text);
+        assert!(drafts.entries.is_empty(), "{text}\n{drafts}");
+        assert!(drafts.remarks.iter().any(|remark| remark.detail.starts_with("not carried over")), "{text}");
+    }
+    assert_eq!(outline(&imported("# Blocked\nb.test\n# Registries\nc.test")), ["deny b.test"]);
+}
+
+#[test]
+fn a_wildcard_allows_no_host_that_is_blocked_or_unclear() {
+    let drafts = imported("Host,Status\n*.a.test,Approved\nb.a.test,Rejected\nc.a.test,Pending");
+    assert_eq!(outline(&drafts), ["*.a.test", "deny b.a.test", "deny c.a.test"]);
+}
+
+#[test]
+fn words_about_other_things_block_nothing() {
+    let text =
+        "# Everything else is blocked\nblocked.a.test\n# old.test was blocked in May\nhttps://b.test/deny";
+    assert_eq!(outline(&imported(text)), ["b.test paths=/deny/**", "blocked.a.test"]);
+}
+
+#[test]
+fn the_destination_is_told_from_the_source() {
+    for text in [
+        "Source host,Destination host,Port\nagent.test,a.test,443",
+        "Site owner,Domain\nkim.lee,a.test",
+        "Domain,Source port,Destination port\na.test,50000,443",
+        "Host,Target\nagent.test,a.test",
+        "Site,Docs URL,FQDN,Approved by\nBerlin,https://docs.test,a.test,kim",
+    ] {
+        assert_eq!(outline(&imported(text)), ["a.test"], "{text}");
+    }
+}
+
+#[test]
+fn ports_are_read_as_people_write_them() {
+    let with_ports = |cell: &str| outline(&imported(&format!("Host\tPorts\na.test\t{cell}")));
+    for (cells, ports) in [
+        (&["80/443", "80 and 443", "80,443", "HTTP, HTTPS", "tcp/80; tcp/443", "80 & 443"][..], "80,443"),
+        (&["8443/tcp", "TCP 8443", "HTTPS (8443)", ":8443", "8443.0", "tcp-8443"], "8443"),
+        (&["8000-8002", "8000 – 8002", "8000 to 8002"], "8000,8001,8002"),
+    ] {
+        for cell in cells {
+            assert_eq!(with_ports(cell), [format!("a.test ports={ports}")], "{cell}");
+        }
+    }
+    for cell in ["any", "53/udp", "1-65535", "8,443", "not 22", "90-80"] {
+        assert_eq!(with_ports(cell), [""; 0], "{cell}");
+    }
+}
+
+#[test]
+fn reasons_methods_and_expiry_are_kept_and_rows_add_up() {
+    let drafts = imported(
+        "Host,Reason,Methods,Expires\na.test,Tickets,get,1 Mar 2099\na.test,Comments,GET/POST,2099/06/01\n\
+         b.test,,GET,never\nb.test,,PUT,2099-03-01",
+    );
+    let expected = [
+        json!(["a.test", ["GET", "POST"], "2099-06-01T00:00:00Z", "Tickets; Comments"]),
+        json!(["b.test", ["GET", "PUT"], "2099-03-01T00:00:00Z", ""]),
+    ];
+    let entries = drafts.entries.iter().map(|draft| json!(draft));
+    let kept: Vec<_> =
+        entries.map(|row| json!([row["host"], row["methods"], row["expires"], row["reason"]])).collect();
+    assert_eq!(kept, expected);
+    assert_eq!(outline(&drafts).len(), 2);
+    assert_eq!(remarked_lines(&drafts), [1, 4]);
 }

@@ -78,7 +78,7 @@ impl<'a> Access<'a> {
                 some => Methods::Only(some),
             };
             adds_https |= port != 80 && !is_allowed(&Method::CONNECT);
-            Some(Grant { port, methods, path: None })
+            Some(Grant { port, methods, path: None, expires: None })
         };
         (ports.into_iter().filter_map(grant).collect(), adds_https)
     }

@@ -6,6 +6,7 @@ mod conf;
 use std::collections::{BTreeMap, HashSet};
 use std::path::Path;
 
+use super::stance::Stance;
 use super::{Found, ImportOptions, Listed};
 use crate::os::FileError;
 use access::Access;
@@ -14,7 +15,7 @@ use conf::{Acl, Conf, Rule};
 pub fn read(path: &Path, text: &str, options: &ImportOptions, found: &mut Found) -> Result<(), FileError> {
     let mut conf = Conf::read(path, text, found)?;
     if conf.rules.is_empty() {
-        allow_every_list(&mut conf, found);
+        judge_lists_by_name(&mut conf, found);
     }
     let access = Access::new(&conf, &options.ports, found);
     // Each ACL with whether a match counts for a request, as in `allow sites` or `deny !sites`, or against it.
@@ -45,16 +46,25 @@ pub fn read(path: &Path, text: &str, options: &ImportOptions, found: &mut Found)
             } else if !grants.is_empty() && !is_for {
                 found.remark(line, format!("{name} is denied only in part, or too late, so it is allowed"));
             }
-            found.listed.push(Listed { host: host.clone(), line: line.clone(), owner: None, grants });
+            found.listed.push(Listed {
+                host: host.clone(),
+                line: line.clone(),
+                owner: None,
+                reason: None,
+                grants,
+            });
         }
     }
     Ok(())
 }
 
-/// For a snippet, whose `http_access` lines are elsewhere.
-fn allow_every_list(conf: &mut Conf, found: &mut Found) {
+/// For a snippet, whose `http_access` lines are elsewhere. A list is allowed unless its name speaks against that.
+fn judge_lists_by_name(conf: &mut Conf, found: &mut Found) {
     for (name, (line, _)) in conf.acls.iter().filter(|(_, (_, acl))| matches!(acl, Acl::Hosts(_))) {
-        found.remark(line, format!("there is no http_access, so {name} is taken as allowed; is it?"));
-        conf.rules.push(Rule { line: line.clone(), allows: true, conditions: vec![(name.clone(), true)] });
+        let allows = Stance::of(name).is_none_or(|stance| stance == Stance::Allowed);
+        let taken_as = if allows { "allowed" } else { "denied" };
+        found.remark(line, format!("there is no http_access, so {name} is taken as {taken_as}; is it?"));
+        conf.rules.push(Rule { line: line.clone(), allows, conditions: vec![(name.clone(), true)] });
     }
+    conf.rules.sort_by_key(|rule| rule.allows);
 }

@@ -11,7 +11,7 @@ pub struct Query {
     pub id: Option<String>,
     pub event: Option<String>,
     pub verdict: Option<String>,
-    /// It selects the events of its subagents too.
+    /// The agent whose events are selected, with those of its subagents.
     pub agent: Option<String>,
     pub run: Option<String>,
     pub host: Option<String>,

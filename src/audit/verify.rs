@@ -33,9 +33,9 @@ pub enum End {
     Sealed,
     /// Its writer is still running.
     Open,
-    /// Its writer died, a later start recorded that, and it still ends where that start found it.
+    /// The stream's writer died, a later start recorded that, and the stream still ends where that start found it.
     Recovered,
-    /// It stops without a seal, and no start has recorded a crash there. Lines may have been cut off.
+    /// The stream stops without a seal, and no start has recorded a crash there. Lines may have been cut off.
     Unproven,
     Broken,
 }

@@ -116,7 +116,7 @@ mod tests {
 
     const FIRST_PAGE: &str = r#"{"tools":[{"name":"first"}],"nextCursor":""}"#;
 
-    /// It answers the empty cursor of its first page with this page, or else with an error.
+    /// A server that answers the empty cursor of its first page with this page, or else with an error.
     struct AfterEmptyCursor(Option<&'static str>);
 
     impl Askable for AfterEmptyCursor {

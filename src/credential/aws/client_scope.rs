@@ -5,7 +5,7 @@ use http::request::Parts;
 
 const MAX_NAME: usize = 64;
 
-/// It is kept among a request's extensions, since the signature that it came from is removed before the scan.
+/// An SDK's scope. It is kept among a request's extensions, since the SDK's signature is removed before the scan.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ClientScope {
     pub region: String,

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use icu_properties::props::{DefaultIgnorableCodePoint, Emoji, GeneralCategory};
 use icu_properties::{CodePointMapData, CodePointSetData};
 
-/// It asks for the coloured form of the symbol before it, and is common in ordinary text.
+/// The character that asks for the coloured form of the symbol before it. It is common in ordinary text.
 const EMOJI_SELECTOR: char = '\u{fe0f}';
 
 /// Writes controls but the tab, invisible characters, and bytes that are not UTF-8 as `\r`, `\u{202e}` and `\xff`.

@@ -13,7 +13,7 @@ use crate::record::changes::{Content, FileChange, FileVersion, Journal, Version}
 
 /// A larger file is not shown line by line.
 const MAX_SIZE: u64 = 1 << 20;
-/// The same limit for a file that waits because a tool would run it.
+/// The largest file that is shown line by line if it waits because a tool would run it.
 const MAX_AUTO_RUN_SIZE: u64 = 8 << 20;
 /// As in git, a file is binary if this many bytes at its start have a NUL among them.
 const SNIFFED: usize = 8000;

@@ -78,6 +78,7 @@ mod tests {
             ("iam.us-gov.amazonaws.com", "us-gov-west-1/iam", "us-gov-west-1/iam"),
             ("sqs.eu-west-1.amazonaws.com", "eu-west-1/no.name", "eu-west-1/sqs"),
             ("id.execute-api.eu-west-1.amazonaws.com", "eu-west-1/sts", "eu-west-1/execute-api"),
+            ("id.s3-object-lambda.eu-west-1.amazonaws.com", "eu-west-1/sts", "eu-west-1/s3-object-lambda"),
             ("id.lambda-url.eu-west-1.on.aws", "eu-west-1/sts", "eu-west-1/lambda"),
         ] {
             assert_eq!(signed_for(&Scope::default(), host, stated).as_deref(), Ok(wanted), "{host}");

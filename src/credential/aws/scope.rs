@@ -31,8 +31,10 @@ pub fn named_by(host: &str) -> Named<'_> {
 /// Whether the client may choose the service that a request to this host is signed for. Where a customer's code or
 /// bucket may answer, it may not: whoever receives a signature for another service could present it there.
 pub fn takes_client_scope(host: &str) -> bool {
-    let is_a_customers = |service| ["appsync", "execute-api", "lambda", "s3"].contains(&service);
-    DOMAINS.iter().any(|domain| host.ends_with(domain)) && !named_by(host).service.is_some_and(is_a_customers)
+    // These are the beginnings of labels, so `s3` also stands for `s3-object-lambda` and `s3express`.
+    const CUSTOMERS: [&str; 4] = ["appsync", "execute-api", "lambda", "s3"];
+    let is_a_customers = |label: &str| CUSTOMERS.iter().any(|start| label.starts_with(start));
+    DOMAINS.iter().any(|domain| host.ends_with(domain)) && !host.split('.').any(is_a_customers)
 }
 
 /// As `eu-west-1` and `us-gov-east-1` are.

@@ -60,6 +60,7 @@ fn keep_in_step(mirror: &mut Mirror, is_stopping: &AtomicBool) -> Result<(), Sto
     let watcher = Watcher::new().ok();
     let mut next_full_scan = Instant::now();
     let mut next_git = Instant::now();
+    let mut next_look = Instant::now();
     loop {
         let began = Instant::now();
         let mut folders = std::mem::take(&mut mirror.postponed);
@@ -94,7 +95,24 @@ fn keep_in_step(mirror: &mut Mirror, is_stopping: &AtomicBool) -> Result<(), Sto
         }
         if mirror.growth.is_exceeded {
             return Err(Stop::Growth(mirror.spec.root.clone()));
-        } else if !rest(pause) {
+        }
+        // A commit cuts the pause short, since the user looks for it as soon as the agent says that it is done.
+        let next_pass = Instant::now() + pause;
+        while rest(SHORTEST_PAUSE) {
+            if Instant::now() >= next_look {
+                let began = Instant::now();
+                let has_news = mirror.repositories.has_news();
+                next_look = began + began.elapsed() * REST_FACTOR;
+                if has_news {
+                    next_git = began;
+                    break;
+                }
+            }
+            if Instant::now() >= next_pass {
+                break;
+            }
+        }
+        if is_stopping.load(Ordering::Relaxed) {
             break;
         }
     }

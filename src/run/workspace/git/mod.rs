@@ -248,6 +248,14 @@ impl Repositories {
         sizes.into_values().fold(0, u64::saturating_add)
     }
 
+    /// Whether a commit or the like has been made on either side since the last `sync`.
+    pub fn has_news(&self) -> bool {
+        let has_news = |shown: &Shown| {
+            open_private(&self.slot, &shown.start.private).is_some_and(|private| shown.has_news(&private))
+        };
+        !self.context.is_review && self.shown.iter().any(has_news)
+    }
+
     /// A failure is tried again later, and is reported only at the end.
     pub fn sync(&mut self) {
         for shown in self.shown.iter_mut().filter(|_| !self.context.is_review) {

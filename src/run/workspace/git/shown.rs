@@ -56,6 +56,8 @@ pub struct Shown {
     /// The files of both sides when they were last compared.
     host_files: Files,
     private_files: Files,
+    /// The same two lists from the last attempt, which may have failed or waited.
+    last_attempt: (Files, Files),
     own_tips: BTreeMap<String, String>,
     /// The index entries that were changed though their files are hidden, or outside the workspace.
     stale_files: BTreeSet<String>,
@@ -77,6 +79,7 @@ impl Shown {
             base: None,
             host_files: Files::new(),
             private_files: Files::new(),
+            last_attempt: Default::default(),
             own_tips: BTreeMap::new(),
             stale_files: BTreeSet::new(),
             problems: Vec::new(),
@@ -90,10 +93,17 @@ impl Shown {
         Ok(())
     }
 
+    /// Whether either side has changed since the last attempt to carry changes.
+    pub fn has_news(&self, private: &Tree) -> bool {
+        let files = host_files(&self.start.layout).and_then(|host| Ok((host, state::files(private)?)));
+        files.is_ok_and(|files| files != self.last_attempt)
+    }
+
     /// Carries changes both ways while the sandbox runs. It waits while git is in the middle of something.
     pub fn sync(&mut self, context: &Context, private: &Tree) -> io::Result<()> {
         let host_files = host_files(&self.start.layout)?;
         let private_files = state::files(private)?;
+        self.last_attempt = (host_files.clone(), private_files.clone());
         let is_busy =
             |(path, _): &(PathBuf, Stamp)| path == "index.lock" || SEQUENCES.iter().any(|name| path == *name);
         let has_changed = host_files != self.host_files || private_files != self.private_files;

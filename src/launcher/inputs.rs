@@ -6,7 +6,6 @@ use std::io::{self, Read, Write};
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
-use aws_lc_rs::digest::{Context, SHA256};
 use rustix::fs::{FileType, Mode, OFlags};
 
 use super::Failure;
@@ -53,19 +52,9 @@ pub fn name_of(input: &Path) -> Option<PathBuf> {
 }
 
 /// Returns the hash and the size of what it wrote.
-pub fn copy_and_hash(mut from: impl Read, mut to: impl Write, limit: u64) -> io::Result<(String, u64)> {
-    let (mut digest, mut size, mut buffer) = (Context::new(&SHA256), 0, vec![0; 128 << 10]);
-    loop {
-        let read = from.read(&mut buffer)?;
-        size += read as u64;
-        if read == 0 {
-            return Ok((hex::encode(digest.finish()), size));
-        } else if size > limit {
-            return Err(io::Error::other("the files are larger than --scratch; raise it, or use --mount"));
-        }
-        digest.update(&buffer[..read]);
-        to.write_all(&buffer[..read])?;
-    }
+pub fn copy_and_hash(from: impl Read, to: impl Write, limit: u64) -> io::Result<(String, u64)> {
+    os::copy_and_hash(from, to, limit)?
+        .ok_or_else(|| io::Error::other("the files are larger than --scratch; raise it, or use --mount"))
 }
 
 /// Fails on anything but a regular file, even one that was swapped a moment ago.

@@ -9,7 +9,7 @@ mod slow_lock;
 mod socket;
 mod text;
 
-use std::io::BufRead;
+use std::io::{self, Read, Write};
 use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
@@ -87,15 +87,26 @@ pub fn sha256(bytes: &[u8]) -> String {
     hex::encode(aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, bytes))
 }
 
-pub fn sha256_of_file(file: std::fs::File) -> std::io::Result<String> {
-    let mut hash = aws_lc_rs::digest::Context::new(&aws_lc_rs::digest::SHA256);
-    let mut reader = std::io::BufReader::new(file);
-    while let chunk @ [_, ..] = reader.fill_buf()? {
-        hash.update(chunk);
-        let length = chunk.len();
-        reader.consume(length);
+/// Returns the SHA-256 and the size of what it wrote, or None as soon as there is more than `limit` to read.
+pub fn copy_and_hash(
+    mut from: impl Read,
+    mut to: impl Write,
+    limit: u64,
+) -> io::Result<Option<(String, u64)>> {
+    let mut digest = aws_lc_rs::digest::Context::new(&aws_lc_rs::digest::SHA256);
+    let mut buffer = vec![0; 128 << 10];
+    let mut size = 0;
+    loop {
+        let read = from.read(&mut buffer)?;
+        size += read as u64;
+        if read == 0 {
+            return Ok(Some((hex::encode(digest.finish()), size)));
+        } else if size > limit {
+            return Ok(None);
+        }
+        digest.update(&buffer[..read]);
+        to.write_all(&buffer[..read])?;
     }
-    Ok(hex::encode(hash.finish()))
 }
 
 pub fn random<const N: usize>() -> [u8; N] {

@@ -188,7 +188,8 @@ pub fn copy_lfs_objects(source: &Tree, host_common_dir: &Path) -> io::Result<()>
         let place = host.place_with_parents(&path)?;
         let draft =
             place.draft(Source::copy_of(&source.place(&path)?, &Stamp { mode: 0o644, ..stamp })?, None)?;
-        if os::sha256_of_file(draft.place().open()?)? == name {
+        let hashed = os::copy_and_hash(draft.place().open()?, io::sink(), u64::MAX)?;
+        if hashed.is_some_and(|(hash, _)| hash == name) {
             place.commit(draft, None)?;
         }
     }

@@ -28,6 +28,13 @@ pub struct Live {
     is_stopping: Arc<AtomicBool>,
 }
 
+/// Why a pause between two passes has ended.
+enum Wake {
+    PauseOver,
+    GitChanged,
+    Stopping,
+}
+
 impl Live {
     /// `stops` is told if the run must end.
     pub fn start(mut mirror: Mirror, stops: UnboundedSender<Stop>) -> io::Result<Self> {
@@ -50,11 +57,7 @@ impl Live {
 }
 
 fn keep_in_step(mirror: &mut Mirror, is_stopping: &AtomicBool) -> Result<(), Stop> {
-    let rest = |pause| {
-        thread::park_timeout(pause);
-        !is_stopping.load(Ordering::Relaxed)
-    };
-    if !rest(FIRST_PAUSE) {
+    if !rest(FIRST_PAUSE, is_stopping) {
         return Ok(());
     }
     let watcher = Watcher::new().ok();
@@ -96,27 +99,39 @@ fn keep_in_step(mirror: &mut Mirror, is_stopping: &AtomicBool) -> Result<(), Sto
         if mirror.growth.is_exceeded {
             return Err(Stop::Growth(mirror.spec.root.clone()));
         }
-        // A commit cuts the pause short, since the user looks for it as soon as the agent says that it is done.
-        let next_pass = Instant::now() + pause;
-        while rest(SHORTEST_PAUSE) {
-            if Instant::now() >= next_look {
-                let began = Instant::now();
-                let has_news = mirror.repositories.has_news();
-                next_look = began + began.elapsed() * REST_FACTOR;
-                if has_news {
-                    next_git = began;
-                    break;
-                }
-            }
-            if Instant::now() >= next_pass {
-                break;
-            }
-        }
-        if is_stopping.load(Ordering::Relaxed) {
-            break;
+        match wait(mirror, pause, &mut next_look, is_stopping) {
+            Wake::PauseOver => {}
+            Wake::GitChanged => next_git = Instant::now(),
+            Wake::Stopping => break,
         }
     }
     // Closing the kernel's queue takes a while, and the end of the run need not wait for it.
     let _ = thread::Builder::new().spawn(move || drop(watcher));
     Ok(())
+}
+
+/// Waits for the next pass. A commit cuts the pause short, since the user looks for it as soon as the agent says that
+/// it is done. `next_look` is when the repositories may next be looked at.
+fn wait(mirror: &Mirror, pause: Duration, next_look: &mut Instant, is_stopping: &AtomicBool) -> Wake {
+    let next_pass = Instant::now() + pause;
+    while rest(SHORTEST_PAUSE, is_stopping) {
+        let began = Instant::now();
+        if began >= *next_look {
+            let has_news = mirror.repositories.has_news();
+            *next_look = began + began.elapsed() * REST_FACTOR;
+            if has_news {
+                return Wake::GitChanged;
+            }
+        }
+        if Instant::now() >= next_pass {
+            return Wake::PauseOver;
+        }
+    }
+    Wake::Stopping
+}
+
+/// Sleeps, and returns whether the run goes on.
+fn rest(pause: Duration, is_stopping: &AtomicBool) -> bool {
+    thread::park_timeout(pause);
+    !is_stopping.load(Ordering::Relaxed)
 }

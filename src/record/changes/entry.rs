@@ -117,7 +117,7 @@ pub enum Content {
 pub struct GitChange {
     #[serde(with = "encoded")]
     pub git_dir: PathBuf,
-    /// The same as `git_dir` for a bare repository.
+    /// The top of the work tree, or `git_dir` for a bare repository.
     #[serde(with = "encoded")]
     pub work_tree: PathBuf,
     pub updates: Vec<GitUpdate>,

@@ -25,7 +25,7 @@ pub struct History {
 pub struct ChangeSet {
     /// In the order of their paths. A path comes several times, oldest first, if the user changed it in between.
     pub files: Vec<FileChange>,
-    /// The same holds for a ref.
+    /// A ref comes several times in a repository's updates, oldest first, if the user moved it in between.
     pub git: Vec<GitChange>,
 }
 

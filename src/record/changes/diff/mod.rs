@@ -78,7 +78,7 @@ pub struct IgnoredFolder {
 }
 
 impl Diff {
-    /// It blocks while it reads and compares files.
+    /// Reads and compares the files of a run. This blocks the calling thread.
     pub fn read(journal: &Journal, record: &Record, request: &Request) -> Result<Self, FileError> {
         let began = Instant::now();
         let build = || Ok(Builder::new(journal, record, request, began).build(&journal.history()?));

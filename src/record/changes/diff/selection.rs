@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use crate::record::changes::{FileChange, GitChange};
 
-/// With no paths, it has every change and opens no ignored folder.
+/// The paths that the user named. With none, every change is selected and no ignored folder is opened.
 pub struct Selection<'a>(pub &'a [PathBuf]);
 
 impl Selection<'_> {

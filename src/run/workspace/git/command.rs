@@ -42,7 +42,7 @@ pub struct Git {
 pub struct Repo {
     git: Git,
     pub git_dir: PathBuf,
-    /// The same as `git_dir` if there is no work tree.
+    /// The top of the work tree, or `git_dir` for a bare repository.
     pub work_tree: PathBuf,
 }
 

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 /// All its paths are canonical.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Layout {
-    /// The same as `git_dir` if there is none.
+    /// The top of the work tree, or `git_dir` for a bare repository.
     pub work_tree: PathBuf,
     /// What belongs to this work tree alone, such as HEAD and the index.
     pub git_dir: PathBuf,
